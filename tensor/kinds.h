@@ -1,0 +1,119 @@
+// The kinds of launch, each with its attributes and its contract. This is all that ops and backends share.
+// Operands are listed as inputs -> outputs. They may have any strides unless they are called dense.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <variant>
+
+namespace heddle::kind {
+
+// Base kinds: every backend runs these, in every dtype.
+
+// Runs the program on each element. Inputs broadcast to the outputs' shape.
+struct Map {
+  bool assigns = false;  // the outputs already hold values, and keep them after an error in the data
+  bool operator==(const Map&) const = default;
+};
+
+// x -> dense y. The program's values, in row-major order, are read as (outer, length, inner) and folded over length.
+// NaN wins a max and a min, and the first of equal values wins an argmax and an argmin.
+struct Reduce {
+  enum class Fold : std::uint8_t { sum, prod, max, min, argmax, argmin };
+  Fold fold;
+  std::int64_t outer, length, inner;
+  bool operator==(const Reduce&) const = default;
+};
+
+// a (..., m, k), b (..., k, n) and perhaps a dense bias (n) -> dense (..., m, n). The leading sizes are equal.
+struct Matmul {
+  bool bias = false;
+  bool assigns = false;  // as in a map; only a plan sets it, when it fuses one in
+  bool operator==(const Matmul&) const = default;
+};
+
+// source, i64 index -> dense y of the index's shape: y[i, j] = source[index[i, j], j] when dim is 0.
+struct Gather {
+  int dim;
+  bool operator==(const Gather&) const = default;
+};
+
+// source, i64 index of the same shape -> dense y, from zeros: y[index[i, j], j] += source[i, j] when dim is 0.
+struct ScatterAdd {
+  int dim;
+  bool operator==(const ScatterAdd&) const = default;
+};
+
+// dense x -> dense running sums along dim.
+struct Scan {
+  int dim;
+  bool operator==(const Scan&) const = default;
+};
+
+// dense x (..., n) -> dense i64 (..., k): where each row's first k values stand. Stable, and NaN is the largest.
+struct Sort {
+  bool descending;
+  bool operator==(const Sort&) const = default;
+};
+
+// Fused kinds: a backend may decline them. Their operands are dense, and images (n, c, h, w) are channels-last.
+
+// Which pass of a fused op a launch is.
+enum class Pass : std::uint8_t { forward, input_gradient, weight_gradient };
+
+// Over the last dimension. Forward: x -> y. Gradient: y, dy -> dx.
+struct Softmax {
+  Pass pass;
+  bool log;
+  bool operator==(const Softmax&) const = default;
+};
+
+// Forward: scores (n, c), i64 targets (n) -> loss, stats (n, 2), count. The stats are each row's maximum and the log
+// of its sum of exponentials. Gradient: scores, targets, stats, count, dloss -> dscores. One scalar: the smoothing.
+struct CrossEntropy {
+  Pass pass;
+  bool logits;   // otherwise the scores are log-probabilities already
+  bool summed;   // one loss, and not one a row
+  bool average;  // over the count of targets that are not ignored
+  std::int64_t ignore_index;
+  bool operator==(const CrossEntropy&) const = default;
+};
+
+// Forward: x (n, c), weight, bias -> y, stats (n, 2), which are the mean and 1 / deviation. One scalar: epsilon.
+// Gradient: x, weight, stats, dy -> dx, dweight, dbias.
+struct LayerNorm {
+  Pass pass;
+  bool operator==(const LayerNorm&) const = default;
+};
+
+// How a window slides over height and width.
+struct Window {
+  std::array<std::int64_t, 2> size, stride, padding, dilation;
+  bool operator==(const Window&) const = default;
+};
+
+// Forward: x, row-major weight and perhaps a bias -> y. Gradients: dy, weight -> dx, and dy, x -> dweight, dbias.
+struct Convolution {
+  Pass pass;
+  Window window;
+  std::int64_t groups;
+  bool operator==(const Convolution&) const = default;
+};
+
+// The sum or the maximum of each window. Forward: x -> y, and for a maximum the winning tap as i32.
+// Gradient: dy and those taps -> dx.
+struct Pool {
+  Pass pass;
+  Window window;
+  bool max;
+  bool operator==(const Pool&) const = default;
+};
+
+}  // namespace heddle::kind
+
+namespace heddle {
+
+using Kind = std::variant<kind::Map, kind::Reduce, kind::Matmul, kind::Gather, kind::ScatterAdd, kind::Scan, kind::Sort,
+                          kind::Softmax, kind::CrossEntropy, kind::LayerNorm, kind::Convolution, kind::Pool>;
+
+}  // namespace heddle

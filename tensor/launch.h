@@ -1,0 +1,83 @@
+// Launch: one recorded kernel call. Batch: the launches of one run of the queue.
+// A launch holds no address and no number that may change from step to step, so equal lists can share a plan.
+#pragma once
+
+#include <heddle/tensor/kinds.h>
+#include <heddle/tensor/layout.h>
+#include <heddle/tensor/program.h>
+#include <heddle/tensor/tensor.h>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace heddle {
+
+struct Operand {
+  static constexpr int kCounting = -1;  // a buffer with no memory, whose element i is i
+
+  int buffer = 0;  // indexes Batch::buffers
+  int offset = 0;  // indexes Batch::offsets
+  DType dtype{};
+  Layout layout;
+
+  const Shape& shape() const { return layout.shape; }
+  bool operator==(const Operand&) const = default;
+};
+
+struct Launch {
+  const char* name = "";  // of the op, for errors
+  Kind kind;
+  std::shared_ptr<const Program> program;  // of a map or a reduction; a plan may also give one to a product
+  int first_scalar = 0;                    // indexes Batch::scalars
+  std::vector<Operand> inputs, outputs;
+
+  bool assigns() const {
+    const auto* map = std::get_if<kind::Map>(&kind);
+    const auto* product = std::get_if<kind::Matmul>(&kind);
+    return (map != nullptr && map->assigns) || (product != nullptr && product->assigns);
+  }
+
+  // Gives a map's inputs its outputs' shape. Recording leaves this to the backend, which does it once a plan.
+  void broadcast_inputs() {
+    for (int i = 0; std::holds_alternative<kind::Map>(kind) && i < std::ssize(inputs); ++i) {
+      if (!program->is_table(i)) inputs[i].layout = inputs[i].layout.expanded(outputs[0].shape());
+    }
+  }
+};
+
+// A storage, as a plan sees it.
+struct Buffer {
+  int64_t bytes = 0;
+  bool fresh = false;  // it had no values before this batch
+  bool held = false;   // a tensor outside the queue still refers to it
+
+  // Such a buffer has no address: a backend puts it where it likes, or nowhere.
+  bool temporary() const { return fresh && !held; }
+  bool operator==(const Buffer&) const = default;
+};
+
+struct Batch {
+  // The structure, which selects a plan.
+  std::span<const Launch> launches;
+  std::span<const Buffer> buffers;
+  // The arguments, which may differ on every run.
+  std::span<void* const> addresses;  // one a buffer
+  std::span<const int64_t> offsets;  // one an operand, in elements
+  std::span<const Scalar> scalars;
+};
+
+// Appends a launch to this thread's queue. Undefined tensors, such as a missing bias, are left out.
+void enqueue(const char* name, const Kind& kind, TensorList inputs, TensorList outputs,
+             std::span<const Scalar> scalars = {}, const std::shared_ptr<const Program>& program = nullptr);
+
+// Writes `source`, broadcast and converted, into `target`. Autograd does not see it.
+void enqueue_copy(const char* name, const Tensor& target, TensorOrScalar source, kind::Map map = {});
+
+// The program that converts its one input, or its one scalar, to another dtype.
+const std::shared_ptr<const Program>& conversion(DType from, DType to, bool scalar = false);
+
+// Runs what must run before the host may read a storage, and throws any error in the data.
+void settle(Storage& storage);
+
+}  // namespace heddle

@@ -1,0 +1,78 @@
+// Tidying a program, and the programs that only convert.
+#include <heddle/tensor/expr.h>
+#include <heddle/tensor/launch.h>
+
+#include <span>
+
+namespace heddle {
+namespace {
+
+std::span<int> operands_of(Instruction& instruction) {
+  return {instruction.operands.data(), static_cast<size_t>(operand_count(instruction.op))};
+}
+
+}  // namespace
+
+int Program::append(const Instruction& instruction) {
+  // Programs are short, so a search is the simplest way to compute each value once.
+  const auto same = std::find(code.begin(), code.end(), instruction);
+  if (same != code.end()) return static_cast<int>(same - code.begin());
+  code.push_back(instruction);
+  return static_cast<int>(code.size()) - 1;
+}
+
+bool Program::can_fault() const {
+  return std::any_of(code.begin(), code.end(),
+                     [](const Instruction& i) { return i.op == Op::check || i.op == Op::lookup; });
+}
+
+bool Program::is_table(int slot) const {
+  return std::any_of(code.begin(), code.end(),
+                     [&](const Instruction& i) { return i.op == Op::lookup && i.slot == slot; });
+}
+
+Program Program::simplified() const {
+  std::vector<char> used(code.size());
+  for (const int output : outputs) used[output] = 1;
+  for (size_t i = code.size(); i-- > 0;) {
+    for (int k = 0; used[i] != 0 && k < operand_count(code[i].op); ++k) used[code[i].operands[k]] = 1;
+  }
+  Program result;
+  std::vector<int> moved(code.size());
+  for (size_t i = 0; i < code.size(); ++i) {
+    if (used[i] == 0) continue;
+    Instruction instruction = code[i];
+    for (int& operand : operands_of(instruction)) operand = moved[operand];
+    moved[i] = result.append(instruction);
+  }
+  for (const int output : outputs) result.outputs.push_back(moved[output]);
+  return result;
+}
+
+Program Program::lowered() const {
+  Program result = *this;
+  const auto skip_slope = [&](int& value) {
+    if (result.code[value].op == Op::slope) value = result.code[value].operands[0];
+  };
+  for (Instruction& instruction : result.code) {
+    for (int& operand : operands_of(instruction)) skip_slope(operand);
+  }
+  for (int& output : result.outputs) skip_slope(output);
+  return result.simplified();
+}
+
+const std::shared_ptr<const Program>& conversion(DType from, DType to, bool scalar) {
+  constexpr int kDTypes = static_cast<int>(DType::f64) + 1;
+  static const auto* const programs = [] {
+    auto* all = new std::vector<std::shared_ptr<const Program>>;
+    for (int i = 0; i < 2 * kDTypes * kDTypes; ++i) {
+      const auto source = static_cast<DType>(i / kDTypes % kDTypes);
+      const Expr value = i < kDTypes * kDTypes ? Expr::input(0, source) : Expr::scalar(0, source);
+      all->push_back(std::make_shared<Program>(compile({cast(value, static_cast<DType>(i % kDTypes))})));
+    }
+    return all;
+  }();
+  return (*programs)[((scalar ? kDTypes : 0) + static_cast<int>(from)) * kDTypes + static_cast<int>(to)];
+}
+
+}  // namespace heddle

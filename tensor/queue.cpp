@@ -1,0 +1,302 @@
+// The queue. A storage belongs to at most one queue at a time: a thread that needs another's storage runs that
+// queue first, which orders every read and write without any other lock.
+#include <heddle/tensor/backend.h>
+#include <heddle/tensor/check.h>
+#include <heddle/tensor/storage.h>
+
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <list>
+#include <mutex>
+#include <utility>
+
+namespace heddle {
+namespace {
+
+constexpr size_t kMaxLaunches = 8192;
+constexpr int64_t kMaxKeptBytes = int64_t{64} << 20;  // of inputs that only the queue keeps alive
+
+struct Call {
+  const char* name;
+  const Kind& kind;
+  TensorList inputs, outputs;
+  std::span<const Scalar> scalars;
+  const std::shared_ptr<const Program>& program;
+};
+
+}  // namespace
+
+class Queue {
+ public:
+  void record(const Call& call) {
+    const Device device = call.outputs[0].device();
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      if (device != device_ || stream_ == nullptr) switch_to(device);
+      Storage* busy = claim(call.name, call.inputs);
+      if (busy == nullptr) busy = claim(call.name, call.outputs);
+      if (busy == nullptr) break;
+      lock.unlock();  // holding two queues' locks at once could deadlock
+      take_over(*busy);
+      lock.lock();
+    }
+    append(call);
+    if (size_ >= kMaxLaunches || keeps_too_much()) run();
+  }
+
+  void flush() {
+    const std::lock_guard lock(mutex_);
+    run();
+  }
+
+  void throw_fault() {
+    const std::lock_guard lock(mutex_);
+    for (auto& [device, stream] : streams_) {
+      stream->wait();
+      if (const auto fault = std::exchange(stream->fault, std::nullopt)) throw DataError(*fault);
+    }
+  }
+
+  PlanStats stats() {
+    const std::lock_guard lock(mutex_);
+    return stream_ != nullptr ? stream_->stats() : PlanStats{};
+  }
+
+  // At a thread's exit. Returns false if an error still waits for a reader; otherwise frees plans and workspace.
+  bool close() {
+    const std::lock_guard lock(mutex_);
+    run();
+    for (auto& [device, stream] : streams_) {
+      stream->wait();
+      if (!stream->fault) continue;
+      std::fprintf(stderr, "heddle: a thread ended before it read this error: %s\n", stream->fault->c_str());
+      return false;
+    }
+    stream_ = nullptr;
+    streams_.clear();
+    return true;
+  }
+
+  // Makes a storage safe to use on the calling thread, whichever thread wrote it.
+  static void take_over(Storage& storage) {
+    if (Queue* other = storage.pending.load(std::memory_order_acquire)) other->flush();
+    if (Queue* other = storage.suspect.exchange(nullptr)) other->throw_fault();
+  }
+
+ private:
+  // A batch covers one device.
+  void switch_to(Device device) {
+    run();
+    auto known = std::find_if(streams_.begin(), streams_.end(), [&](const auto& s) { return s.first == device; });
+    if (known == streams_.end()) known = streams_.emplace(known, device, backend_for(device).open_stream());
+    device_ = device;
+    stream_ = known->second.get();
+  }
+
+  // Lists the tensors' storages, and returns the first that another thread must give up.
+  Storage* claim(const char* name, TensorList tensors) {
+    for (const Tensor& tensor : tensors) {
+      if (!tensor.defined()) continue;
+      Storage& storage = *tensor.storage();
+      require(storage.device == device_, "{}: tensors are on two devices, {} and {}; move one with to()", name,
+              storage.device, device_);
+      Queue* owner = storage.pending.load(std::memory_order_acquire);
+      if (owner == this || storage.counts) continue;
+      const Queue* suspect = storage.suspect.load();
+      if (owner != nullptr || (suspect != nullptr && suspect != this)) return &storage;
+      require(!storage.lost, "{}: an operand has no values, because the work that made it failed", name);
+      if (!storage.pending.compare_exchange_strong(owner, this)) return &storage;
+      storage.slot = static_cast<int>(storages_.size());
+      storages_.push_back(tensor.storage());
+      if (storage.data != nullptr) new_input_bytes_ += storage.bytes();
+    }
+    return nullptr;
+  }
+
+  void append(const Call& call) {
+    if (size_ == launches_.size()) launches_.emplace_back();
+    Launch& launch = launches_[size_++];  // reused, so that a steady loop allocates nothing here
+    launch.name = call.name;
+    launch.kind = call.kind;
+    launch.program = call.program;
+    launch.first_scalar = static_cast<int>(scalars_.size());
+    for (const Scalar& scalar : call.scalars) scalars_.push_back(scalar);
+    describe(call.inputs, launch.inputs);
+    describe(call.outputs, launch.outputs);
+  }
+
+  void describe(TensorList tensors, std::vector<Operand>& operands) {
+    size_t count = 0;
+    for (const Tensor& tensor : tensors) {
+      if (!tensor.defined()) continue;
+      if (count == operands.size()) operands.emplace_back();
+      Operand& operand = operands[count++];
+      const Storage& storage = *tensor.storage();
+      operand.buffer = storage.counts ? Operand::kCounting : storage.slot;
+      operand.offset = static_cast<int>(offsets_.size());
+      operand.dtype = storage.dtype;
+      operand.layout = tensor.layout();
+      offsets_.push_back(tensor.offset());
+    }
+    operands.resize(count);
+  }
+
+  bool keeps_too_much() {
+    if (new_input_bytes_ < kMaxKeptBytes) return false;
+    new_input_bytes_ = 0;
+    int64_t kept = 0;
+    for (const auto& storage : storages_)
+      kept += storage->data != nullptr && storage.use_count() == 1 ? storage->bytes() : 0;
+    return kept >= kMaxKeptBytes;
+  }
+
+  void run() {
+    try {
+      if (size_ > 0) run_batch();
+    } catch (...) {
+      for (size_t i = 0; i < buffers_.size(); ++i) storages_[i]->lost = buffers_[i].fresh;
+      clear();
+      throw;
+    }
+    clear();
+  }
+
+  void run_batch() {
+    for (const auto& storage : storages_) {
+      buffers_.push_back(
+          {.bytes = storage->bytes(), .fresh = storage->data == nullptr, .held = storage.use_count() > 1});
+    }
+    for (size_t i = 0; i < storages_.size(); ++i) {
+      if (buffers_[i].fresh && buffers_[i].held) storages_[i]->allocate();
+      addresses_.push_back(storages_[i]->data);
+    }
+    stream_->run({{launches_.data(), size_}, buffers_, addresses_, offsets_, scalars_});
+    if (!stream_->fault) return;
+    for (size_t i = 0; i < size_; ++i) {
+      for (const Operand& output : launches_[i].outputs) storages_[output.buffer]->suspect = this;
+    }
+  }
+
+  void clear() {
+    for (const auto& storage : storages_) storage->pending.store(nullptr, std::memory_order_release);
+    storages_.clear();
+    buffers_.clear();
+    addresses_.clear();
+    offsets_.clear();
+    scalars_.clear();
+    size_ = 0;
+    new_input_bytes_ = 0;
+  }
+
+  std::mutex mutex_;
+  std::vector<std::pair<Device, std::unique_ptr<Stream>>> streams_;
+  Device device_;
+  Stream* stream_ = nullptr;
+
+  std::vector<Launch> launches_;
+  size_t size_ = 0;
+  std::vector<std::shared_ptr<Storage>> storages_;
+  std::vector<Buffer> buffers_;
+  std::vector<void*> addresses_;
+  std::vector<int64_t> offsets_;
+  std::vector<Scalar> scalars_;
+  int64_t new_input_bytes_ = 0;
+};
+
+namespace {
+
+// Lends a queue to a thread. Queues are reused and never freed, because storages that outlive a thread point at them.
+class Lease {
+ public:
+  Lease() {
+    const std::lock_guard lock(pool().mutex);
+    if (pool().idle.empty()) pool().idle.push_back(&pool().all.emplace_back());
+    queue_ = pool().idle.back();
+    pool().idle.pop_back();
+  }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+
+  ~Lease() {
+    try {
+      if (!queue_->close()) return;
+      const std::lock_guard lock(pool().mutex);
+      pool().idle.push_back(queue_);
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "heddle: %s\n", error.what());
+    }
+  }
+
+  Queue* queue() const { return queue_; }
+
+ private:
+  struct Pool {
+    std::mutex mutex;
+    std::list<Queue> all;
+    std::vector<Queue*> idle;
+  };
+  static Pool& pool() {
+    static auto* const pool = new Pool;
+    return *pool;
+  }
+
+  Queue* queue_;
+};
+
+Queue& own_queue() {
+  thread_local Queue* queue = nullptr;
+  if (queue == nullptr) {
+    thread_local const Lease lease;
+    queue = lease.queue();
+  }
+  return *queue;
+}
+
+bool set_in_environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
+
+void throw_if_nan(const char* name, TensorList outputs) {
+  const DetectNan not_while_reading(false);
+  for (const Tensor& output : outputs) {
+    if (!output.defined() || !is_floating(output.dtype())) continue;
+    for (const double value : output.to_vector<double>()) {
+      if (std::isnan(value)) fail<DataError>("{}: made a NaN in a result of shape {}", name, output.shape());
+    }
+  }
+}
+
+}  // namespace
+
+Modes& modes() {
+  thread_local Modes modes{.immediate = set_in_environment("HEDDLE_IMMEDIATE"),
+                           .detect_nan = set_in_environment("HEDDLE_DETECT_NAN")};
+  return modes;
+}
+
+void enqueue(const char* name, const Kind& kind, TensorList inputs, TensorList outputs, std::span<const Scalar> scalars,
+             const std::shared_ptr<const Program>& program) {
+  own_queue().record({name, kind, inputs, outputs, scalars, program});
+  const Modes now = modes();
+  if (now.immediate || now.detect_nan) synchronize();
+  if (now.detect_nan) throw_if_nan(name, outputs);
+}
+
+void flush() { own_queue().flush(); }
+
+void synchronize() {
+  own_queue().flush();
+  own_queue().throw_fault();
+}
+
+void settle(Storage& storage) {
+  Queue::take_over(storage);
+  own_queue().throw_fault();
+  require(!storage.lost, "read: the tensor has no values, because the work that made it failed");
+}
+
+PlanStats plan_stats() { return own_queue().stats(); }
+
+}  // namespace heddle
