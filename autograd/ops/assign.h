@@ -1,0 +1,14 @@
+// The checks that every write into an existing tensor shares.
+#pragma once
+
+#include <heddle/tensor/tensor.h>
+
+namespace heddle {
+
+// Throws unless `target` can be written, and raises its version.
+void begin_assign(const char* op, const Tensor& target);
+
+// `source`, or a copy if it shares storage with a target. A plan drops the copy when writing in place is safe.
+Tensor apart_from(const Tensor& source, TensorList targets);
+
+}  // namespace heddle

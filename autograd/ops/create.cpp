@@ -1,0 +1,118 @@
+// Each of these is an elementwise function of a counting tensor, so it fuses into whatever reads it.
+#include <heddle/autograd/elementwise.h>
+#include <heddle/autograd/ops/create.h>
+#include <heddle/autograd/ops/math.h>
+#include <heddle/autograd/ops/sort.h>
+#include <heddle/tensor/check.h>
+#include <heddle/tensor/launch.h>
+#include <heddle/tensor/random.h>
+
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+namespace heddle {
+namespace {
+
+Tensor filled(const Layout& layout, Scalar value, TensorOptions options) {
+  Tensor result = Tensor::allocate_as(layout, options);
+  enqueue_copy("full", result, value);
+  return result;
+}
+
+}  // namespace
+
+Tensor full(const Shape& shape, Scalar value, TensorOptions options) {
+  shape.checked_numel("full");
+  return filled(Layout::dense(shape), value, options);
+}
+
+Tensor full_like(const Tensor& x, Scalar value) {
+  return filled(Layout::dense(x.shape(), x.layout().memory_order()), value, x.options());
+}
+
+Tensor arange(Scalar end, Device device) { return arange(0, end, 1, device); }
+
+Tensor arange(Scalar start, Scalar end, Scalar step, Device device) {
+  const double steps = std::ceil((end.real() - start.real()) / step.real());
+  require(steps >= 0 && steps < 0x1p60, "arange: steps of {} do not lead from {} to {}", step.real(), start.real(),
+          end.real());
+  const Tensor i = Tensor::counting({static_cast<int64_t>(steps)}, device);
+  const bool real = is_floating(start.dtype()) || is_floating(end.dtype()) || is_floating(step.dtype());
+  return pointwise(
+      "arange", [](Expr i, Expr start, Expr step) { return start + i * step; }, i, real ? Scalar(start.real()) : start,
+      step);
+}
+
+Tensor linspace(double start, double end, int64_t steps, TensorOptions options) {
+  // Each half counts from its own end, so that both ends are exact.
+  const auto point = [](Expr i, Expr start, Expr end, Expr last) {
+    const Expr step = (end - start) / last;
+    return where(2 * i <= last, start + i * step, end - (last - i) * step);
+  };
+  const Tensor i = Tensor::counting({steps}, options.device).to(promote(options.dtype, DType::f32));
+  return pointwise("linspace", point, i, start, end, std::max<int64_t>(steps - 1, 1)).to(options.dtype);
+}
+
+Tensor eye(int64_t n, TensorOptions options) {
+  const Tensor i = Tensor::counting({n}, options.device);
+  return (i.unsqueeze(1) == i).to(options.dtype);
+}
+
+Tensor rand(const Shape& shape, TensorOptions options) {
+  require(is_floating(options.dtype), "rand: {} is not a floating-point dtype; use randint", options.dtype);
+  const Tensor u = pointwise(
+      "rand", [](Expr key, Expr i) { return uniform(key, i); }, generator().next(),
+      Tensor::counting(shape, options.device));
+  // Rounding to nearest could reach 1 in bf16, which has 8 bits.
+  return (options.dtype == DType::bf16 ? floor(u * 256) / 256 : u).to(options.dtype);
+}
+
+Tensor randn(const Shape& shape, TensorOptions options) {
+  require(is_floating(options.dtype), "randn: {} is not a floating-point dtype; use randint", options.dtype);
+  const auto box_muller = [](Expr radius_key, Expr angle_key, Expr i) {
+    return sqrt(-2 * log(1 - uniform(radius_key, i))) * cos(2 * std::numbers::pi * uniform(angle_key, i));
+  };
+  const std::array keys{generator().next(), generator().next()};
+  return pointwise("randn", box_muller, keys[0], keys[1], Tensor::counting(shape, options.device)).to(options.dtype);
+}
+
+Tensor randint(int64_t low, int64_t high, const Shape& shape, Device device) {
+  int64_t range = 0;
+  require(low < high && !__builtin_sub_overflow(high, low, &range), "randint: the range [{}, {}) is empty or too wide",
+          low, high);
+  const auto draw = [](Expr key, Expr i, Expr low, Expr range) {
+    const auto bits = [&](int k) { return cast(uniform(key, 3 * i + k) * (1 << 21), DType::i64); };
+    return low + ((bits(0) * (1 << 21) + bits(1)) * (1 << 21) + bits(2)) % range;
+  };
+  return pointwise("randint", draw, generator().next(), Tensor::counting(shape, device), low, range);
+}
+
+Tensor randperm(int64_t n, Device device) {
+  Tensor::allocate({n}, {DType::i64, device});  // refuses a size that cannot fit, before the host tries it
+  std::vector<int64_t> order(n);
+  std::iota(order.begin(), order.end(), 0);
+  for (int64_t i = n - 1; i > 0; --i) std::swap(order[i], order[generator().below(i + 1)]);
+  return tensor(order, device);
+}
+
+// A race of exponential clocks: the first to ring is drawn in proportion to its rate, and so are the next of the rest.
+Tensor multinomial(const Tensor& weights, int64_t count, bool replacement) {
+  require(weights.dim() > 0 && is_floating(weights.dtype()),
+          "multinomial: the weights must be a row, or rows, of floats");
+  const auto speed = [](Expr weight, Expr u) {
+    return checked(weight, weight >= 0 && isfinite(weight), "the weight {} is negative or not finite") /
+           -log(u + 0x1p-25);
+  };
+  const auto possible = [](Expr index, Expr speed) {
+    return checked(index, speed > 0, "drew index {}, whose weight is 0");
+  };
+  Tensor rates = weights.detach();
+  if (replacement) rates = rates.unsqueeze(-2).expand(weights.shape().inserting(weights.dim() - 1, count));
+  const Tensor speeds =
+      pointwise("multinomial", speed, rates, rand(rates.shape(), {.device = rates.device()}) * (1 - 0x1p-23));
+  const auto [values, indices] = replacement ? speeds.max(-1) : topk(speeds, count);
+  return pointwise("multinomial", possible, indices, values);
+}
+
+}  // namespace heddle

@@ -1,0 +1,41 @@
+// Choosing between a fused kernel and its definition.
+#include <heddle/autograd/ops/fused.h>
+#include <heddle/tensor/backend.h>
+#include <heddle/tensor/check.h>
+#include <heddle/tensor/storage.h>
+
+namespace heddle {
+
+bool supports(const Kind& kind, const Tensor& x) {
+  return x.numel() > 0 && x.storage()->backend->supports(kind, x.dtype());
+}
+
+Tensor widen(const Tensor& x) { return x.defined() && x.dtype() == DType::bf16 ? x.to(DType::f32) : x; }
+
+void check_floating(const char* op, const Tensor& x, TensorList weights) {
+  require(is_floating(x.dtype()), "{}: the input is {}; convert it with to(DType::f32)", op, x.dtype());
+  for (const Tensor& weight : weights) {
+    if (weight.defined() && weight.dtype() != x.dtype()) {
+      fail("{}: the input is {} but the weights are {}; convert one with to()", op, x.dtype(), weight.dtype());
+    }
+  }
+}
+
+void differentiate(Backward& b, const std::function<Tensor(TensorList)>& definition) {
+  // Each input gets a node of its own, so that one which was computed from another is not counted twice.
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> needed;
+  for (int i = 0; i < b.input_count(); ++i) {
+    inputs.push_back(b.saved(i));
+    if (!b.needs(i)) continue;
+    inputs[i] =
+        with_gradient("input", inputs[i], {inputs[i]}, {}, [](Backward& inner) { inner.give(0, inner.grad()); });
+    needed.push_back(inputs[i]);
+  }
+  const std::vector<Tensor> gradients = grad(definition(inputs), needed, {.upstream = b.grad(), .create_graph = true});
+  for (int i = 0, next = 0; i < b.input_count(); ++i) {
+    if (b.needs(i)) b.give(i, gradients[next++]);
+  }
+}
+
+}  // namespace heddle

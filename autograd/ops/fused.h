@@ -1,0 +1,24 @@
+// What the ops with a fused kernel share. Each such op has a definition made of base ops, which runs wherever the
+// kernel does not, checks the kernel in tests, and supplies second derivatives.
+#pragma once
+
+#include <heddle/autograd/graph.h>
+#include <heddle/tensor/launch.h>
+
+namespace heddle {
+
+using kind::Pass;
+
+// Whether x's backend has this kernel for x's dtype. Empty tensors are left to the definitions.
+bool supports(const Kind& kind, const Tensor& x);
+
+// bf16 as f32, and any other tensor, or none, as it is.
+Tensor widen(const Tensor& x);
+
+// Throws unless x is floating-point and each of its weights is undefined or has the same dtype.
+void check_floating(const char* op, const Tensor& x, TensorList weights = {});
+
+// A gradient rule that differentiates `definition`. The op's first saved tensors must be its inputs.
+void differentiate(Backward& b, const std::function<Tensor(TensorList)>& definition);
+
+}  // namespace heddle

@@ -1,0 +1,116 @@
+// Gather and scatter-add are each other's gradients. Whole rows are the case of an index that is broadcast.
+#include <heddle/autograd/elementwise.h>
+#include <heddle/autograd/graph.h>
+#include <heddle/autograd/ops/create.h>
+#include <heddle/autograd/ops/index.h>
+#include <heddle/autograd/ops/math.h>
+#include <heddle/tensor/check.h>
+#include <heddle/tensor/launch.h>
+#include <heddle/tensor/storage.h>
+
+namespace heddle {
+namespace {
+
+void check_index(const char* op, const Shape& indexed, int dim, const Shape& index) {
+  bool fits = index.size() == indexed.size();
+  for (int d = 0; fits && d < index.size(); ++d) fits = d == dim || index[d] <= indexed[d];
+  require(fits, "{}: an index of shape {} does not fit {} outside dimension {}", op, index, indexed, dim);
+  require(indexed[dim] > 0 || index.numel() == 0, "{}: dimension {} of {} has nothing to index", op, dim, indexed);
+}
+
+Tensor scatter(const char* op, const Shape& shape, int dim, const Tensor& index, const Tensor& source) {
+  Tensor result = Tensor::allocate(shape, source.options());
+  enqueue(op, kind::ScatterAdd{dim}, {source, index}, {&result, 1});
+  return with_gradient(op, std::move(result), {&source, 1}, {&index, 1},
+                       [op, dim](Backward& b) { b.give(0, gather_for(op, b.grad(), dim, b.saved(0))); });
+}
+
+// A list of indices, stretched over every dimension of `shape` but dim.
+Tensor along(const Tensor& index, const Shape& shape, int dim) {
+  const Tensor flat = index.flatten();
+  Layout layout{shape.with(dim, flat.numel()), shape};
+  for (int d = 0; d < shape.size(); ++d) layout.strides[d] = d == dim ? flat.layout().strides[0] : 0;
+  return flat.alias(layout, flat.offset());
+}
+
+Tensor select_slices(const char* op, const Tensor& x, int64_t dim, const Tensor& index) {
+  const int d = wrap_dim(op, dim, x.dim());
+  const Tensor slices = gather_for(op, x, d, along(as_indices(op, index), x.shape(), d));
+  return slices.reshape(x.shape().slice(0, d) + index.shape() + x.shape().slice(d + 1, x.dim()));
+}
+
+}  // namespace
+
+Tensor as_indices(const char* op, const Tensor& index) {
+  require(is_integer(index.dtype()), "{}: the indices are {}, not integers; convert them with to(DType::i64)", op,
+          index.dtype());
+  return index.storage()->counts ? index.clone() : index.to(DType::i64);
+}
+
+Tensor gather_for(const char* op, const Tensor& x, int64_t dim, const Tensor& index) {
+  const int d = wrap_dim(op, dim, x.dim());
+  const Tensor places = as_indices(op, index);
+  check_index(op, x.shape(), d, index.shape());
+  Tensor result = Tensor::allocate(index.shape(), x.options());
+  enqueue(op, kind::Gather{d}, {x, places}, {&result, 1});
+  return with_gradient(op, std::move(result), {&x, 1}, {&places, 1},
+                       [op, d](Backward& b) { b.give(0, scatter(op, b.shape(0), d, b.saved(0), b.grad())); });
+}
+
+Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) { return gather_for("gather", x, dim, index); }
+
+Tensor scatter_sum(const Shape& shape, int64_t dim, const Tensor& index, const Tensor& source) {
+  const int d = wrap_dim("scatter_add", dim, shape.size());
+  check_index("scatter_add", shape, d, index.shape());
+  Tensor used = source;
+  for (int i = 0; i < index.dim(); ++i) {
+    require(source.dim() == index.dim() && index.size(i) <= source.size(i),
+            "scatter_add: an index of shape {} does not fit the source {}", index.shape(), source.shape());
+    used = used.narrow(i, 0, index.size(i));
+  }
+  return scatter("scatter_add", shape, d, as_indices("scatter_add", index), used);
+}
+
+Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  require(x.dtype() == source.dtype(), "scatter_add: cannot add {} into {}; convert one with to()", source.dtype(),
+          x.dtype());
+  return x + scatter_sum(x.shape(), dim, index, source);
+}
+
+Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {
+  return select_slices("index_select", x, dim, index);
+}
+
+Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  const int d = wrap_dim("index_add", dim, x.dim());
+  require(source.shape() == x.shape().with(d, index.numel()),
+          "index_add: the source {} is not {} slices of {} along dimension {}", source.shape(), index.numel(),
+          x.shape(), dim);
+  return scatter_add(x, d, along(as_indices("index_add", index), x.shape(), d), source);
+}
+
+Tensor embedding(const Tensor& indices, const Tensor& table, std::optional<int64_t> padding_idx) {
+  require(table.dim() == 2, "embedding: the table {} is not a matrix", table.shape());
+  Tensor rows = select_slices("embedding", table, 0, indices);
+  if (!padding_idx) return rows;
+  const int64_t padding = *padding_idx < 0 ? *padding_idx + table.size(0) : *padding_idx;
+  return where((indices == padding).unsqueeze(-1), rows.detach(), rows);
+}
+
+Tensor one_hot(const Tensor& indices, int64_t classes) {
+  const auto hot = [](Expr index, Expr column, Expr classes) {
+    const Expr valid = checked(index, index >= 0 && index < classes, "index {} is not one of the classes");
+    return cast(valid == column, DType::i64);
+  };
+  return pointwise("one_hot", hot, as_indices("one_hot", indices).unsqueeze(-1),
+                   Tensor::counting({classes}, indices.device()), classes);
+}
+
+Tensor flip(const Tensor& x, const Dims& dims) {
+  Tensor result = x;
+  for (const int64_t dim : dims)
+    result = select_slices("flip", result, dim, arange(x.size(dim) - 1, -1, -1, x.device()));
+  return result;
+}
+
+}  // namespace heddle

@@ -1,0 +1,176 @@
+// Losses that compare element with element, then those over classes with their fused kernel.
+#include <heddle/autograd/elementwise.h>
+#include <heddle/autograd/ops/fused.h>
+#include <heddle/autograd/ops/index.h>
+#include <heddle/autograd/ops/losses.h>
+#include <heddle/autograd/ops/math.h>
+#include <heddle/autograd/ops/softmax.h>
+#include <heddle/tensor/check.h>
+
+#include <cmath>
+
+namespace heddle {
+namespace {
+
+Tensor reduced(const Tensor& losses, Reduction reduction) {
+  if (reduction == Reduction::none) return losses;
+  if (reduction == Reduction::sum) return losses.sum();
+  const int64_t count = reduction == Reduction::batchmean && losses.dim() > 0 ? losses.size(0) : losses.numel();
+  return (widen(losses).sum() / std::max<int64_t>(count, 1)).to(losses.dtype());
+}
+
+void check_pair(const char* op, const Tensor& input, const Tensor& target) {
+  check_floating(op, input);
+  require(input.shape() == target.shape(), "{}: the input is {} but the target is {}; reshape one to match", op,
+          input.shape(), target.shape());
+}
+
+// p * value, where a probability of 0 also cancels an infinite value.
+Expr weighted(const Expr& p, const Expr& value) { return p * where(p == 0 && abs(value) == INFINITY, 0, value); }
+
+// From here on, scores are rows: (n, c).
+
+Tensor soft_loss(const Tensor& log_p, const Tensor& targets, const ClassLossOptions& options) {
+  const auto term = [](Expr log_p, Expr target, Expr weight, Expr smoothing, Expr classes) {
+    return -weighted(weight * (target * (1 - smoothing) + smoothing / classes), log_p);
+  };
+  const TensorOrScalar weight = options.weight.defined() ? TensorOrScalar(options.weight) : TensorOrScalar(1);
+  const Tensor terms = pointwise("cross_entropy", term, log_p, targets, weight, options.label_smoothing, log_p.size(1));
+  return reduced(terms.sum(1), options.reduction);
+}
+
+Tensor class_loss_definition(const char* op, const Tensor& log_p, const Tensor& targets,
+                             const ClassLossOptions& options) {
+  const Tensor counted = targets != options.ignore_index;
+  const Tensor classes = where(counted, targets, 0);
+  const Tensor& class_weight = options.weight;
+  Tensor losses = -gather_for(op, log_p, 1, classes.unsqueeze(1)).squeeze(1);
+  const Tensor weight =
+      class_weight.defined() ? where(counted, gather_for(op, class_weight, 0, classes), 0) : counted.to(log_p.dtype());
+  losses = losses * weight;
+  if (const double smoothing = options.label_smoothing; smoothing > 0) {
+    losses = (1 - smoothing) * losses - smoothing * (class_weight.defined() ? log_p * class_weight : log_p).mean(1);
+  }
+  losses = where(counted, losses, 0);
+  if (options.reduction != Reduction::mean) return reduced(losses, options.reduction);
+  const Tensor total = weight.sum();
+  return losses.sum() / where(total == 0, 1, total);
+}
+
+// One pass over the scores each way, and the probabilities are never stored.
+Tensor fused_class_loss(const char* op, const Tensor& scores, const Tensor& targets, kind::CrossEntropy kernel,
+                        const ClassLossOptions& options) {
+  const int64_t rows = scores.shape()[0];
+  const Scalar smoothing = options.label_smoothing;
+  Tensor loss = Tensor::allocate(kernel.summed ? Shape{} : Shape{rows}, scores.options());
+  const Tensor stats = Tensor::allocate({rows, 2}, scores.options());
+  const Tensor count = Tensor::allocate(Shape{}, scores.options());
+  enqueue(op, kernel, {scores, targets}, {loss, stats, count}, {&smoothing, 1});
+
+  kernel.pass = Pass::input_gradient;
+  return with_gradient(
+      op, std::move(loss), {&scores, 1}, {scores, targets, stats, count}, [op, kernel, options](Backward& b) {
+        if (b.recorded()) {
+          return differentiate(b, [&](TensorList x) {
+            return class_loss_definition(op, kernel.logits ? log_softmax(x[0], 1) : x[0], b.saved(1), options);
+          });
+        }
+        const Scalar smoothing = options.label_smoothing;
+        const Tensor gradient = Tensor::allocate(b.shape(0), b.grad().options());
+        enqueue(op, kernel, {b.saved(0), b.saved(1), b.saved(2), b.saved(3), b.grad().contiguous()}, {&gradient, 1},
+                {&smoothing, 1});
+        b.give(0, gradient);
+      });
+}
+
+Tensor loss_of_rows(const char* op, const Tensor& scores, const Tensor& targets, bool logits,
+                    const ClassLossOptions& options) {
+  const Reduction reduction = options.reduction;
+  const kind::CrossEntropy kernel{Pass::forward, logits, reduction != Reduction::none, reduction == Reduction::mean,
+                                  options.ignore_index};
+  const bool soft = targets.dim() == 2;
+  if (!soft && !options.weight.defined() && supports(kernel, scores)) {
+    return fused_class_loss(op, scores.contiguous(), targets.contiguous(), kernel, options);
+  }
+  const Tensor log_p = logits ? log_softmax(scores, 1) : scores;
+  return soft ? soft_loss(log_p, targets, options) : class_loss_definition(op, log_p, targets, options);
+}
+
+// (N, C, ...) as (N * ..., C).
+Tensor classes_last(const Tensor& x) {
+  if (x.dim() <= 2) return x.dim() == 1 ? x.unsqueeze(0) : x;
+  return x.flatten(2).mT().flatten(0, 1);
+}
+
+Tensor class_loss(const char* op, const Tensor& scores, const Tensor& targets, bool logits,
+                  const ClassLossOptions& options) {
+  check_floating(op, scores, {&options.weight, 1});
+  require(scores.dim() > 0, "{}: the scores have no dimension of classes", op);
+  const int class_dim = scores.dim() == 1 ? 0 : 1;
+  const int64_t classes = scores.shape()[class_dim];
+  const Shape places = scores.shape().erasing(class_dim);
+  const bool soft = logits && is_floating(targets.dtype()) && targets.shape() == scores.shape();
+  require(soft || targets.shape() == places,
+          "{}: scores of shape {} need targets of shape {}, not {}; classes are dimension {}", op, scores.shape(),
+          places, targets.shape(), class_dim);
+  require(!options.weight.defined() || options.weight.shape() == Shape{classes}, "{}: the weight must have shape ({})",
+          op, classes);
+  require(options.label_smoothing >= 0 && options.label_smoothing <= 1, "{}: the smoothing {} is not in [0, 1]", op,
+          options.label_smoothing);
+  require(options.reduction != Reduction::batchmean, "{}: the reduction must be none, mean or sum", op);
+
+  const Tensor flat_targets = soft ? classes_last(targets) : as_indices(op, targets).flatten();
+  const Tensor loss = loss_of_rows(op, classes_last(widen(scores)), flat_targets, logits, options).to(scores.dtype());
+  return options.reduction == Reduction::none ? loss.reshape(places) : loss;
+}
+
+}  // namespace
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const ClassLossOptions& options) {
+  return class_loss("cross_entropy", logits, targets, true, options);
+}
+
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets, const ClassLossOptions& options) {
+  return class_loss("nll_loss", log_probabilities, targets, false, options);
+}
+
+Tensor mse_loss(const Tensor& input, const Tensor& target, LossOptions options) {
+  check_pair("mse_loss", input, target);
+  return reduced(square(input - target), options.reduction);
+}
+
+Tensor l1_loss(const Tensor& input, const Tensor& target, LossOptions options) {
+  check_pair("l1_loss", input, target);
+  return reduced(abs(input - target), options.reduction);
+}
+
+Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targets, const BinaryLossOptions& options) {
+  const char* op = "binary_cross_entropy_with_logits";
+  check_pair(op, logits, targets);
+  const auto or_one = [&](const Tensor& weight) {
+    if (!weight.defined()) return TensorOrScalar(1);
+    require(broadcasts_to(weight.shape(), logits.shape()), "{}: a weight of shape {} does not broadcast to {}", op,
+            weight.shape(), logits.shape());
+    return TensorOrScalar(weight);
+  };
+  // -log(sigmoid(x)) = softplus(-x), and -log(1 - sigmoid(x)) = softplus(x).
+  const auto loss = [](Expr x, Expr target, Expr weight, Expr positive) {
+    const Expr p = cast(target, x.dtype());
+    return weight * (positive * weighted(p, softplus(-x)) + weighted(1 - p, softplus(x)));
+  };
+  return reduced(pointwise(op, loss, logits, targets, or_one(options.weight), or_one(options.pos_weight)),
+                 options.reduction);
+}
+
+Tensor kl_div(const Tensor& log_probabilities, const Tensor& target, KlOptions options) {
+  check_pair("kl_div", log_probabilities, target);
+  const auto from_p = [](Expr log_q, Expr p) { return p * log(where(p == 0, 1, p)) - weighted(p, log_q); };
+  const auto from_log_p = [](Expr log_q, Expr log_p) {
+    return weighted(exp(log_p), log_p) - weighted(exp(log_p), log_q);
+  };
+  return reduced(options.log_target ? pointwise("kl_div", from_log_p, log_probabilities, target)
+                                    : pointwise("kl_div", from_p, log_probabilities, target),
+                 options.reduction);
+}
+
+}  // namespace heddle

@@ -1,0 +1,45 @@
+// The definitions first, then the fused kernel that replaces them on rows.
+#include <heddle/autograd/ops/fused.h>
+#include <heddle/autograd/ops/math.h>
+#include <heddle/autograd/ops/softmax.h>
+
+namespace heddle {
+namespace {
+
+// Subtracting the maximum changes nothing, and keeps exp from overflowing.
+Tensor definition(const Tensor& x, int dim, bool take_log) {
+  const Tensor shifted = x - x.detach().amax(dim, true);
+  const Tensor terms = exp(shifted);
+  return take_log ? shifted - log(terms.sum(dim, true)) : terms / terms.sum(dim, true);
+}
+
+Tensor gradient(const Tensor& y, const Tensor& dy, bool take_log) {
+  return take_log ? dy - exp(y) * dy.sum(-1, true) : y * (dy - (dy * y).sum(-1, true));
+}
+
+Tensor normalize(const char* op, const Tensor& x, int64_t dim, bool take_log) {
+  check_floating(op, x);
+  const int d = wrap_dim(op, dim, std::max(x.dim(), 1));
+  if (x.numel() == 0) return x.clone();
+  const kind::Softmax forward{Pass::forward, take_log};
+  if (!supports(forward, x)) {
+    return x.dtype() == DType::bf16 ? normalize(op, widen(x), d, take_log).to(x.dtype()) : definition(x, d, take_log);
+  }
+  if (d != x.dim() - 1) return definition(x, d, take_log);
+
+  const Tensor y = Tensor::allocate(x.shape(), x.options());
+  enqueue(op, forward, {x.contiguous()}, {&y, 1});
+  return with_gradient(op, y, {&x, 1}, {&y, 1}, [op, take_log](Backward& b) {
+    if (b.recorded()) return b.give(0, gradient(b.saved(0), b.grad(), take_log));
+    const Tensor dx = Tensor::allocate(b.shape(0), b.grad().options());
+    enqueue(op, kind::Softmax{Pass::input_gradient, take_log}, {b.saved(0), b.grad().contiguous()}, {&dx, 1});
+    b.give(0, dx);
+  });
+}
+
+}  // namespace
+
+Tensor softmax(const Tensor& x, int64_t dim) { return normalize("softmax", x, dim, false); }
+Tensor log_softmax(const Tensor& x, int64_t dim) { return normalize("log_softmax", x, dim, true); }
+
+}  // namespace heddle
