@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.22)
+project(heddle VERSION 0.1.0 LANGUAGES CXX)
+
+option(HEDDLE_BUILD_EXAMPLES "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
+option(HEDDLE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(HEDDLE_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# Option structs are filled with designated initialisers, which leave fields out on purpose.
+add_compile_options(-Wall -Wextra -Wpedantic -Wno-missing-field-initializers $<$<BOOL:${HEDDLE_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options(-Wno-restrict) # GCC 12 raises it inside std::string's operator+
+endif()
+
+include(cmake/library.cmake)
+
+if(HEDDLE_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+endif()
+if(HEDDLE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

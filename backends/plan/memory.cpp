@@ -1,0 +1,109 @@
+// The memory plan: a pass over the launches that allocates and frees as a run would, but only writes down the offsets.
+#include <heddle/backends/plan/plan.h>
+
+#include <map>
+
+namespace heddle::plan {
+namespace {
+
+constexpr int64_t kAlignment = 256;
+
+int64_t padded(int64_t bytes) { return (std::max<int64_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment; }
+
+class Arena {
+ public:
+  // The smallest gap that fits, or else the end.
+  int64_t take(int64_t bytes) {
+    auto best = gaps_.end();
+    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
+      if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
+    }
+    if (best == gaps_.end()) {
+      top_ += bytes;
+      peak_ = std::max(peak_, top_);
+      return top_ - bytes;
+    }
+    const auto [start, size] = *best;
+    gaps_.erase(best);
+    if (size > bytes) gaps_[start + bytes] = size - bytes;
+    return start;
+  }
+
+  void give_back(int64_t start, int64_t bytes) {
+    if (const auto after = gaps_.find(start + bytes); after != gaps_.end()) {
+      bytes += after->second;
+      gaps_.erase(after);
+    }
+    if (auto before = gaps_.lower_bound(start);
+        before != gaps_.begin() && (--before)->first + before->second == start) {
+      start = before->first;
+      bytes += before->second;
+      gaps_.erase(before);
+    }
+    if (start + bytes == top_)
+      top_ = start;
+    else
+      gaps_[start] = bytes;
+  }
+
+  int64_t peak() const { return peak_; }
+
+ private:
+  std::map<int64_t, int64_t> gaps_;  // start and size
+  int64_t top_ = 0;
+  int64_t peak_ = 0;
+};
+
+// Whether a map can write `output` over `input`, element for element.
+bool can_overwrite(const Launch& launch, const Operand& input, const Operand& output, std::span<const Buffer> buffers) {
+  if (!std::holds_alternative<kind::Map>(launch.kind) || !is_whole(output, buffers) ||
+      size_of(input.dtype) != size_of(output.dtype))
+    return false;
+  for (int slot = 0; slot < std::ssize(launch.inputs); ++slot) {
+    const Operand& reader = launch.inputs[slot];
+    if (reader.buffer == input.buffer && (!is_whole(reader, buffers) || launch.program->is_table(slot))) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void place_temporaries(Plan& plan, std::span<const Buffer> buffers) {
+  const auto for_temporaries = [&](const Launch& launch, const auto& visit) {
+    for (const auto* operands : {&launch.inputs, &launch.outputs}) {
+      for (const Operand& operand : *operands) {
+        if (operand.buffer != Operand::kCounting && buffers[operand.buffer].temporary()) visit(operand);
+      }
+    }
+  };
+  std::vector<const Launch*> last_use(buffers.size());  // null again once the buffer has given its place up
+  for (const Launch& launch : plan.launches)
+    for_temporaries(launch, [&](const Operand& operand) { last_use[operand.buffer] = &launch; });
+
+  Arena arena;
+  plan.places.assign(buffers.size(), -1);
+  for (const Launch& launch : plan.launches) {
+    for (const Operand& output : launch.outputs) {
+      if (!buffers[output.buffer].temporary() || plan.places[output.buffer] >= 0) continue;
+      const auto dying = std::find_if(launch.inputs.begin(), launch.inputs.end(), [&](const Operand& input) {
+        return input.buffer != Operand::kCounting && last_use[input.buffer] == &launch &&
+               can_overwrite(launch, input, output, buffers);
+      });
+      if (dying == launch.inputs.end()) continue;
+      plan.places[output.buffer] = plan.places[dying->buffer];
+      if (plan.places[output.buffer] >= 0) last_use[dying->buffer] = nullptr;
+    }
+    for_temporaries(launch, [&](const Operand& operand) {
+      if (plan.places[operand.buffer] < 0)
+        plan.places[operand.buffer] = arena.take(padded(buffers[operand.buffer].bytes));
+    });
+    for_temporaries(launch, [&](const Operand& operand) {
+      if (last_use[operand.buffer] != &launch) return;
+      arena.give_back(plan.places[operand.buffer], padded(buffers[operand.buffer].bytes));
+      last_use[operand.buffer] = nullptr;
+    });
+  }
+  plan.workspace_bytes = arena.peak();
+}
+
+}  // namespace heddle::plan

@@ -1,0 +1,35 @@
+// All of the public API.
+#pragma once
+
+#include <heddle/autograd/elementwise.h>
+#include <heddle/autograd/gradcheck.h>
+#include <heddle/autograd/graph.h>
+#include <heddle/autograd/ops/activations.h>
+#include <heddle/autograd/ops/convolution.h>
+#include <heddle/autograd/ops/create.h>
+#include <heddle/autograd/ops/index.h>
+#include <heddle/autograd/ops/join.h>
+#include <heddle/autograd/ops/losses.h>
+#include <heddle/autograd/ops/math.h>
+#include <heddle/autograd/ops/matmul.h>
+#include <heddle/autograd/ops/norm.h>
+#include <heddle/autograd/ops/reduce.h>
+#include <heddle/autograd/ops/softmax.h>
+#include <heddle/autograd/ops/sort.h>
+#include <heddle/nn/layers/conv.h>
+#include <heddle/nn/layers/dropout.h>
+#include <heddle/nn/layers/embedding.h>
+#include <heddle/nn/layers/functions.h>
+#include <heddle/nn/layers/init.h>
+#include <heddle/nn/layers/linear.h>
+#include <heddle/nn/layers/norm.h>
+#include <heddle/nn/layers/sequential.h>
+#include <heddle/nn/module.h>
+#include <heddle/nn/optim/adam.h>
+#include <heddle/nn/optim/clip.h>
+#include <heddle/nn/optim/optimizer.h>
+#include <heddle/nn/optim/schedule.h>
+#include <heddle/nn/optim/sgd.h>
+#include <heddle/tensor/queue.h>
+#include <heddle/tensor/random.h>
+#include <heddle/tensor/tensor.h>

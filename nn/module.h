@@ -1,0 +1,114 @@
+// Module: the base of every layer and model. It names weights and sub-layers, so that they can be trained, moved,
+// saved and printed. A module is a cheap handle: copies share their weights and their mode.
+#pragma once
+
+#include <heddle/tensor/tensor.h>
+
+#include <concepts>
+#include <map>
+#include <memory>
+#include <string>
+#include <typeinfo>
+#include <utility>
+#include <vector>
+
+namespace heddle {
+
+// Tensors by PyTorch's dotted names.
+using StateDict = std::map<std::string, Tensor>;
+
+}  // namespace heddle
+
+namespace heddle::nn {
+
+// A tensor that a module has added.
+class Parameter : public Tensor {
+ public:
+  Parameter() = default;
+  explicit Parameter(Tensor tensor) : Tensor(std::move(tensor)) {}
+  // `layer.weight = x` would leave the module with the old weight. Use weight.assign(x), or tie.
+  Parameter& operator=(const Tensor&) = delete;
+};
+
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+struct LoadOptions {
+  bool strict = true;  // a missing or an extra name is an error; a wrong shape always is
+};
+
+class Module {
+ public:
+  // The label stands in summaries and errors. Without one, the class's name does.
+  explicit Module(std::string label);
+  Module() : Module(std::string()) {}
+  Module(const Module&) = default;
+  // An error on a layer that a module has added: use replace.
+  Module& operator=(const Module& other);
+  virtual ~Module() = default;
+
+  // Each returns what it was given, to initialise a member: `nn::Linear head = add("head", nn::Linear(8, 2));`
+  template <std::derived_from<Module> Layer>
+  Layer add(const std::string& name, const Layer& layer) {
+    attach(name, layer, false);
+    return layer;
+  }
+  Parameter add(const std::string& name, const Tensor& value);
+  // Saved and moved with the module, but not trained.
+  Parameter add_buffer(const std::string& name, const Tensor& value);
+
+  // Adds a layer that has been added before, here or elsewhere, so that both places share its weights.
+  template <std::derived_from<Module> Layer>
+  Layer tie(const std::string& name, const Layer& layer) {
+    attach(name, layer, true);
+    return layer;
+  }
+  // Makes two parameters one, with the values of the second: `tie(head.weight, tokens.weight)`.
+  static void tie(const Parameter& follower, const Parameter& leader);
+
+  // Puts a new layer in the place of one of this module's own.
+  template <std::derived_from<Module> Layer>
+  void replace(Layer& member, const Layer& layer) {
+    swap_child(member, layer);
+    std::destroy_at(&member);  // and not `=`, which the member's own sub-layers would refuse
+    std::construct_at(&member, layer);
+  }
+
+  // In the order in which they were added. A tied weight appears once.
+  std::vector<Tensor> parameters() const;
+  NamedTensors named_parameters() const;
+  NamedTensors named_buffers() const;
+  int64_t parameter_count() const;
+
+  // Parameters and buffers under all of their names. The tensors share storage with the module's.
+  StateDict state_dict() const;
+  // Changes nothing if it throws. One name is enough for a tied weight.
+  void load_state_dict(const StateDict& state, LoadOptions options = {}) const;
+
+  // These change the module and all that is in it.
+  void to(Device device) const;
+  void to(DType dtype) const;  // of the floating-point tensors
+  void train(bool on = true) const;
+  void eval() const { train(false); }
+  void freeze(bool on = true) const;
+  void zero_grad() const;
+
+  bool training() const;
+  // The tree of layers, with their sizes.
+  std::string summary() const;
+
+  struct State;
+
+ private:
+  void attach(const std::string& name, const Module& layer, bool tied);
+  void swap_child(const Module& old_layer, const Module& new_layer);
+  Parameter add_tensor(const std::string& name, const Tensor& value, bool trained);
+
+  std::shared_ptr<State> state_;
+};
+
+std::ostream& operator<<(std::ostream& out, const Module& module);
+
+// Throws if the last backward() reached a layer that belongs to no model with an optimizer.
+void check_no_layer_is_left_out();
+
+}  // namespace heddle::nn

@@ -1,0 +1,59 @@
+// Clipping replaces each gradient with a new tensor, which the plan fuses into the update.
+#include <heddle/autograd/elementwise.h>
+#include <heddle/autograd/node.h>
+#include <heddle/autograd/ops/create.h>
+#include <heddle/autograd/ops/join.h>
+#include <heddle/autograd/ops/math.h>
+#include <heddle/nn/optim/clip.h>
+#include <heddle/tensor/check.h>
+
+#include <set>
+
+namespace heddle::optim {
+namespace {
+
+// Each tied weight once.
+std::vector<Leaf*> with_gradients(const char* op, TensorList parameters) {
+  std::vector<Leaf*> leaves;
+  std::set<Leaf*> seen;
+  for (const Tensor& parameter : parameters) {
+    Leaf* leaf = leaf_of(parameter);
+    require(leaf != nullptr, "{}: a tensor of shape {} is not a parameter", op, parameter.shape());
+    if (leaf->grad.defined() && leaf->grad.numel() > 0 && seen.insert(leaf).second) leaves.push_back(leaf);
+  }
+  require(!leaves.empty(), "{}: no parameter has a gradient; clip after backward() and before step()", op);
+  return leaves;
+}
+
+}  // namespace
+
+Tensor clip_grad_norm(TensorList parameters, double max_norm) {
+  require(max_norm >= 0, "clip_grad_norm: the limit {} is negative", max_norm);
+  const std::vector<Leaf*> leaves = with_gradients("clip_grad_norm", parameters);
+  const auto over_all = [&](const auto& measure) {
+    std::vector<Tensor> parts;
+    for (const Leaf* leaf : leaves) parts.push_back(measure(leaf->grad.to(widened(leaf->grad.dtype()))));
+    return stack(parts);
+  };
+  // Squares of 1e20 overflow f32, so the gradients are measured in units of their largest element.
+  const auto finite_unit = [](Expr largest) {
+    return checked(maximum(largest, 1e-30), isfinite(largest), "a gradient holds {}");
+  };
+  const Tensor unit =
+      pointwise("clip_grad_norm", finite_unit, over_all([](const Tensor& g) { return abs(g).max(); }).max());
+  const Tensor length = sqrt(over_all([&](const Tensor& g) { return square(g / unit).sum(); }).sum());
+  const Tensor factor = clamp_max(max_norm / unit / (length + 1e-6 / unit), 1);
+  for (Leaf* leaf : leaves) leaf->grad = (leaf->grad * factor).to(leaf->grad.dtype());
+  return unit * length;
+}
+
+void clip_grad_value(TensorList parameters, double limit) {
+  require(limit >= 0, "clip_grad_value: the limit {} is negative", limit);
+  const auto clip = [](Expr g, Expr limit) {
+    return clamp(checked(g, !isnan(g), "a gradient holds {}"), -limit, limit);
+  };
+  for (Leaf* leaf : with_gradients("clip_grad_value", parameters))
+    leaf->grad = pointwise("clip_grad_value", clip, leaf->grad, limit);
+}
+
+}  // namespace heddle::optim

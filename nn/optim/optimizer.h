@@ -1,0 +1,103 @@
+// Optimizer: what every update rule shares. A new one derives from OptimizerWith<ItsOptions> and writes update().
+#pragma once
+
+#include <heddle/nn/module.h>
+#include <heddle/nn/optim/schedule.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace heddle::optim {
+
+// What an optimizer remembers about one parameter.
+class ParameterState {
+ public:
+  explicit ParameterState(Tensor parameter) : parameter_(std::move(parameter)) {}
+
+  // A tensor shaped like the parameter that lasts from step to step. It starts as zeros.
+  const Tensor& operator[](const std::string& name);
+  // How many times this parameter has been updated, counting the update under way.
+  int64_t step() const { return step_; }
+
+ private:
+  friend class Optimizer;
+  Tensor parameter_;
+  int64_t step_ = 0;
+  std::map<std::string, Tensor> tensors_;
+};
+
+class Optimizer {
+ public:
+  Optimizer() = default;
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+  virtual ~Optimizer() = default;
+
+  void zero_grad();
+  // Updates each parameter that has a gradient, uses those gradients up, and runs the queue.
+  void step();
+  int64_t steps() const { return steps_; }
+
+  // The rate that the next step will use: the group's own, times the schedule.
+  double lr(size_t group = 0) const;
+  // Sets the group's own rate, or every group's.
+  void set_lr(double lr, std::optional<size_t> group = {});
+  void set_schedule(Schedule schedule) { schedule_ = std::move(schedule); }
+
+  // Step counts, rates and moments. The schedule is a function of the step count, so it needs no state.
+  StateDict state_dict() const;
+  // Changes nothing if it throws.
+  void load_state_dict(const StateDict& state);
+
+ protected:
+  // A parameter that is listed twice is updated once.
+  void add_parameters(const std::vector<Tensor>& parameters, double lr, bool keep_grads);
+  virtual void update_in_group(size_t group, const Tensor& parameter, const Tensor& gradient, ParameterState& state,
+                               double lr) = 0;
+
+ private:
+  struct Group {
+    std::vector<ParameterState> parameters;
+    double lr;
+    bool keep_grads;
+  };
+
+  std::vector<Group> groups_;
+  Schedule schedule_;
+  int64_t steps_ = 0;
+  bool checked_ = false;
+};
+
+// `Options` has the fields `lr` and `keep_grads`, and may have a method `check()` that throws.
+template <class Options>
+class OptimizerWith : public Optimizer {
+ public:
+  explicit OptimizerWith(const std::vector<Tensor>& parameters, const Options& options = {}) {
+    add_group(parameters, options);
+  }
+
+  // More parameters, with options of their own.
+  void add_group(const std::vector<Tensor>& parameters, const Options& options) {
+    if constexpr (requires { options.check(); }) options.check();
+    add_parameters(parameters, options.lr, options.keep_grads);
+    options_.push_back(options);
+  }
+
+ protected:
+  // Assigns to the parameter. `options.lr` is this step's rate.
+  virtual void update(const Tensor& parameter, const Tensor& gradient, ParameterState& state,
+                      const Options& options) = 0;
+
+ private:
+  void update_in_group(size_t group, const Tensor& parameter, const Tensor& gradient, ParameterState& state,
+                       double lr) final {
+    Options now = options_[group];
+    now.lr = lr;
+    update(parameter, gradient, state, now);
+  }
+
+  std::vector<Options> options_;
+};
+
+}  // namespace heddle::optim

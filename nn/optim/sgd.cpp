@@ -1,0 +1,29 @@
+// g = gradient + decay p;  v = momentum v + (1 - dampening) g;  p -= lr v, or with Nesterov lr (g + momentum v).
+#include <heddle/autograd/elementwise.h>
+#include <heddle/autograd/ops/math.h>
+#include <heddle/nn/optim/sgd.h>
+#include <heddle/tensor/check.h>
+
+namespace heddle::optim {
+
+void SGDOptions::check() const {
+  require(momentum >= 0 && weight_decay >= 0, "SGD: the momentum {} or the weight decay {} is negative", momentum,
+          weight_decay);
+  require(!nesterov || (momentum > 0 && dampening == 0), "SGD: nesterov needs a momentum, and no dampening");
+}
+
+void SGD::update(const Tensor& parameter, const Tensor& gradient, ParameterState& state, const SGDOptions& options) {
+  static const auto plain = elementwise("SGD", [](Expr p, Expr g, Expr step) { return fma(step, g, p); });
+  static const auto heavy =
+      elementwise("SGD", [](Expr p, Expr v, Expr g, Expr step, Expr momentum, Expr share, Expr nesterov) {
+        const Expr velocity = fma(momentum, v, share * g);
+        return std::vector{fma(step, where(nesterov, fma(momentum, velocity, g), velocity), p), velocity};
+      });
+
+  const Tensor g = options.weight_decay == 0 ? gradient : gradient + options.weight_decay * parameter;
+  if (options.momentum == 0) return plain.update(parameter, g, -options.lr);
+  const double share = state.step() == 1 ? 1 : 1 - options.dampening;
+  heavy.update(parameter, state["momentum_buffer"], g, -options.lr, options.momentum, share, options.nesterov);
+}
+
+}  // namespace heddle::optim
