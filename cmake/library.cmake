@@ -20,5 +20,11 @@ add_library(heddle::heddle ALIAS heddle)
 target_compile_features(heddle PUBLIC cxx_std_20)
 target_include_directories(heddle PUBLIC ${PROJECT_BINARY_DIR}/include)
 target_include_directories(heddle SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
-target_link_libraries(heddle PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json ${OpenBLAS_LIBRARIES} ZLIB::ZLIB
+target_link_libraries(heddle PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS}
                              PUBLIC Threads::Threads)
+
+# The loops are compiled for AVX-512, AVX2, SSE4, NEON and plain C++. Scalable vectors cannot be kept in arrays, and
+# the further x86 targets add nothing for floats. Only an fma that the source spells out may round once.
+file(GLOB simd_sources backends/cpu/simd/*.cpp)
+set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math"
+                            COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

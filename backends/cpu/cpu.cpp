@@ -1,5 +1,68 @@
+// Finds a batch's plan, gives its temporaries their addresses, and runs its kernels in order.
 #include <heddle/backends/cpu/cpu.h>
+#include <heddle/backends/cpu/kernels.h>
+#include <heddle/backends/cpu/pool.h>
+#include <heddle/backends/plan/cache.h>
 #include <heddle/backends/reference/reference.h>
+
 namespace heddle::cpu {
-std::unique_ptr<Backend> make_backend() { return reference::make_backend(); }
+namespace {
+
+struct CpuPlan : plan::Prepared {
+  explicit CpuPlan(plan::Plan made) : Prepared(std::move(made)) {
+    for (const Launch& launch : plan.launches) {
+      kernels.push_back(std::visit([&](const auto& kind) { return prepare(kind, launch); }, launch.kind));
+    }
+  }
+
+  std::vector<Kernel> kernels;
+};
+
+class CpuStream : public Stream {
+ public:
+  void run(const Batch& batch) override {
+    const auto& prepared = static_cast<const CpuPlan&>(cache_.find(batch));
+    const plan::Plan& plan = prepared.plan;
+    if (workspace_.bytes() < plan.workspace_bytes) {
+      workspace_ = {};  // first, so that the old and the new never both exist
+      workspace_ = HostBlock(plan.workspace_bytes);
+    }
+    addresses_.assign(batch.addresses.begin(), batch.addresses.end());
+    for (size_t i = 0; i < addresses_.size(); ++i) {
+      if (plan.places[i] >= 0) addresses_[i] = workspace_.data() + plan.places[i];
+    }
+    lend_scratch(scratch_);
+    const Frame frame{addresses_, batch.offsets, batch.scalars, *this};
+    for (size_t i = 0; i < plan.launches.size(); ++i) {
+      if (!fault || !plan.launches[i].assigns()) prepared.kernels[i](frame);
+    }
+  }
+
+  PlanStats stats() const override {
+    PlanStats stats = cache_.stats();
+    stats.workspace_bytes = workspace_.bytes();
+    return stats;
+  }
+
+ private:
+  plan::Cache cache_{[](plan::Plan plan) { return std::make_unique<CpuPlan>(std::move(plan)); }};
+  HostBlock workspace_;
+  ScratchSpace scratch_;
+  std::vector<void*> addresses_;
+};
+
+class CpuBackend : public HostBackend {
+ public:
+  bool supports(const Kind& /*kind*/, DType dtype) const override { return dtype == DType::f32; }
+  std::unique_ptr<Stream> open_stream() override { return std::make_unique<CpuStream>(); }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend() { return std::make_unique<CpuBackend>(); }
+
+Kernel reference_kernel(const Launch& launch) {
+  return [&launch](const Frame& frame) { reference::run(launch, frame); };
+}
+
 }  // namespace heddle::cpu

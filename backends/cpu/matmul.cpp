@@ -1,0 +1,234 @@
+// Matrix products, in blocks of the result. A block packs its slice of b to fit the second cache, streams a past it,
+// and runs any fused program on each few rows while they are still in the first.
+#include <heddle/backends/cpu/blas.h>
+#include <heddle/backends/cpu/interpreter.h>
+#include <heddle/backends/cpu/kernels.h>
+#include <heddle/backends/cpu/pool.h>
+#include <heddle/backends/cpu/simd/product.h>
+
+#include <tuple>
+
+namespace heddle::cpu {
+namespace {
+
+constexpr int64_t kMaxDepth = 256;
+constexpr int64_t kPackedFloats = 64 << 10;  // of b
+constexpr int64_t kMaxBlockRows = 768;
+constexpr int64_t kStripRows = 48;  // whole register tiles of 6 or 8 rows, and whole squares to transpose
+
+struct Block {
+  int64_t batch, row, rows, column, columns;
+};
+
+// A stack of matrices.
+struct Stack {
+  explicit Stack(const Operand& operand) : operand(&operand) {
+    const auto& [shape, strides] = operand.layout;
+    const int last = shape.size() - 1;
+    batch = {shape.slice(0, last - 1), strides.slice(0, last - 1)};
+    // A dimension of size 1 can be given whichever stride suits.
+    row = shape[last - 1] == 1 ? 1 : strides[last - 1];
+    column = shape[last] == 1 ? 1 : strides[last];
+  }
+
+  template <class T>
+  const T* at(const Frame& frame, int64_t matrix, int64_t i, int64_t j) const {
+    return frame.data<T>(*operand) + batch.offset_of(matrix) + i * row + j * column;
+  }
+
+  // Whether BLAS can read a matrix of this size where it lies.
+  bool suits_blas(int64_t rows, int64_t columns) const {
+    return std::max({rows, columns, row, column}) <= INT32_MAX &&
+           ((column == 1 && row >= columns) || (row == 1 && column >= rows));
+  }
+  template <class T>
+  BlasMatrix<T> for_blas(const T* data, int64_t columns) const {
+    const bool plain = column == 1 && row >= columns;
+    return {data, !plain, plain ? row : column};
+  }
+
+  const Operand* operand;
+  Layout batch;
+  int64_t row, column;
+};
+
+class Multiplication {
+ public:
+  Multiplication(const kind::Matmul& product, const Launch& launch)
+      : launch_(launch),
+        bias_(product.bias),
+        a_(launch.inputs[0]),
+        b_(launch.inputs[1]),
+        batches_(a_.batch.shape.numel()),
+        rows_(launch.inputs[0].shape()[a_.batch.shape.size()]),
+        columns_(launch.inputs[1].shape().back()),
+        depth_(launch.inputs[0].shape().back()) {
+    if (launch.program != nullptr) epilogue_.emplace(launch, batches_ * rows_ * columns_);
+    if (columns_ == 1 && !bias_) {  // a column lies in memory as a row does, and rows are what vectors run along
+      std::swap(a_, b_);
+      std::swap(rows_, columns_);
+      for (Stack* stack : {&a_, &b_}) std::swap(stack->row, stack->column);
+    }
+    const int64_t slices = std::max<int64_t>(ceil_div(depth_, kMaxDepth), 1);
+    slice_ = std::max<int64_t>(round_up(ceil_div(depth_, slices), 8), 8);
+    choose_blocks();
+  }
+
+  bool suits_blas() const { return depth_ > 0 && a_.suits_blas(rows_, depth_) && b_.suits_blas(depth_, columns_); }
+
+  void run_doubles(const Frame& frame) const {
+    for_blocks([&](const Block& block) { by_blas(frame, block, result<double>(frame, block), columns_); });
+  }
+
+  void run_floats(const Frame& frame) const {
+    // The register tile is tuned for vectors of 8 and 16 lanes. On narrower ones, OpenBLAS's assembly is the faster.
+    const bool blas = loops_.lanes < 8 && std::min({rows_, columns_, depth_}) >= 64 && suits_blas();
+    const bool vectors = rows_ <= 4 && a_.column == 1 && b_.row == 1 && b_.column != 1;
+    for_blocks([&](const Block& block) {
+      std::optional<Interpreter::Run> run;
+      if (epilogue_) run.emplace(*epilogue_, frame);
+      if (!blas && !vectors) return by_tiles(frame, block, run);
+      float* c = run ? scratch(Scratch::result, block.rows * block.columns + kBlock) : result<float>(frame, block);
+      const int64_t c_row = run ? block.columns : columns_;
+      if (blas) by_blas(frame, block, c, c_row);
+      for (int64_t i = 0; vectors && i < block.rows; ++i) {
+        loops_.dots(a_.at<float>(frame, block.batch, block.row + i, 0),
+                    b_.at<float>(frame, block.batch, 0, block.column), b_.column, depth_, block.columns,
+                    bias<float>(frame, block), c + i * c_row);
+      }
+      if (run) finish(*run, block, c);
+    });
+  }
+
+ private:
+  // As large as the caches allow, since each block packs b anew, and then halved until every thread has its share.
+  void choose_blocks() {
+    const int64_t panel = loops_.panel_width;
+    const int64_t work = batches_ * rows_ * columns_ * (depth_ + 8) + batches_ * columns_ * depth_ * 8;
+    tasks_ = tasks_for(work / 8);
+    int64_t across = ceil_div(columns_, std::clamp(kPackedFloats / slice_ / panel * panel, panel, kTile));
+    int64_t down = ceil_div(rows_, kMaxBlockRows);
+    const int64_t threads = tasks_ > 1 ? std::min<int64_t>(tasks_, thread_count()) : 1;
+    while (batches_ * across * down < 8 * threads && batches_ * across * down % threads != 0) {
+      const bool can_narrow = columns_ / (across + 1) >= panel;
+      const bool can_shorten = rows_ / (down + 1) >= 6;
+      if (can_narrow && (columns_ / across > rows_ / down || !can_shorten))
+        ++across;
+      else if (can_shorten)
+        ++down;
+      else
+        break;
+    }
+    block_columns_ = round_up(ceil_div(columns_, across), loops_.lanes);
+    block_rows_ = ceil_div(rows_, down);
+  }
+
+  template <class Body>
+  void for_blocks(const Body& body) const {
+    const int64_t across = ceil_div(columns_, block_columns_);
+    const int64_t down = ceil_div(rows_, block_rows_);
+    parallel_ranges(batches_ * down * across, tasks_, [&](int64_t first, int64_t last) {
+      for (int64_t i = first; i < last; ++i) {
+        const int64_t row = i / across % down * block_rows_;
+        const int64_t column = i % across * block_columns_;
+        body(Block{i / across / down, row, std::min(block_rows_, rows_ - row), column,
+                   std::min(block_columns_, columns_ - column)});
+      }
+    });
+  }
+
+  int64_t first_element(const Block& block) const {
+    return (block.batch * rows_ + block.row) * columns_ + block.column;
+  }
+  template <class T>
+  T* result(const Frame& frame, const Block& block) const {
+    return frame.data<T>(launch_.outputs[0]) + first_element(block);
+  }
+  template <class T>
+  const T* bias(const Frame& frame, const Block& block) const {
+    return bias_ ? frame.data<T>(launch_.inputs[2]) + block.column : nullptr;
+  }
+
+  // Runs the fused program on a block of the product, which lies dense at `c`.
+  void finish(Interpreter::Run& run, const Block& block, const float* c) const {
+    if (block.columns == columns_) return run.span(first_element(block), block.rows * columns_, c);
+    for (int64_t i = 0; i < block.rows; ++i)
+      run.span(first_element(block) + i * columns_, block.columns, c + i * block.columns);
+  }
+
+  template <class T>
+  void by_blas(const Frame& frame, const Block& block, T* c, int64_t c_row) const {
+    for (int64_t i = 0; i < block.rows; ++i) {
+      if (bias_)
+        std::copy_n(bias<T>(frame, block), block.columns, c + i * c_row);
+      else
+        std::fill_n(c + i * c_row, block.columns, T{0});
+    }
+    blas_multiply(block.rows, block.columns, depth_, a_.for_blas(a_.at<T>(frame, block.batch, block.row, 0), depth_),
+                  b_.for_blas(b_.at<T>(frame, block.batch, 0, block.column), columns_), c, c_row);
+  }
+
+  void by_tiles(const Frame& frame, const Block& block, std::optional<Interpreter::Run>& run) const {
+    const int64_t panel = loops_.panel_width;
+    const bool b_is_compact = b_.row % loops_.lanes == 0 && b_.row <= 2 * panel;
+    const bool pack_b = b_.column != 1 || (block.rows > 16 && depth_ > 8 && !b_is_compact);
+    const bool pack_a = a_.column != 1 && block.columns > panel;
+    float* packed_b = pack_b ? scratch(Scratch::right, slice_ * round_up(block.columns, panel)) : nullptr;
+    float* packed_a = pack_a ? scratch(Scratch::left, kStripRows * (slice_ + kBlock)) : nullptr;
+    // With one slice, a strip of the product is used up before the next is made.
+    const bool one_slice = depth_ <= slice_;
+    const int64_t strip_rows = run && one_slice && !pack_a ? kStripRows / 4 : kStripRows;
+    float* c = run ? scratch(Scratch::result, (one_slice ? strip_rows : block.rows) * block.columns + kBlock)
+                   : result<float>(frame, block);
+
+    Product p{.columns = block.columns, .c_row = run ? block.columns : columns_};
+    for (int64_t k = 0; k == 0 || k < depth_; k += slice_) {
+      p.depth = std::min(slice_, depth_ - k);
+      p.bias = k == 0 ? bias<float>(frame, block) : nullptr;
+      p.accumulate = k > 0;
+      p.b = b_.at<float>(frame, block.batch, k, block.column);
+      p.b_depth = b_.row;
+      if (pack_b) {
+        for (int64_t j = 0; j < block.columns; j += panel) {
+          loops_.copy({p.b + j * b_.column, b_.row, b_.column}, p.depth, std::min(panel, block.columns - j),
+                      packed_b + j * slice_, panel);
+        }
+        std::tie(p.b, p.b_depth, p.b_panel) = std::tuple(packed_b, panel, panel * slice_);
+      }
+      for (int64_t i = 0; i < block.rows; i += strip_rows) {
+        p.rows = std::min(strip_rows, block.rows - i);
+        std::tie(p.a, p.a_row, p.a_depth) =
+            std::tuple(a_.at<float>(frame, block.batch, block.row + i, k), a_.row, a_.column);
+        if (pack_a) {
+          loops_.copy({p.a, a_.row, a_.column}, p.rows, p.depth, packed_a, slice_ + kBlock);
+          std::tie(p.a, p.a_row, p.a_depth) = std::tuple(packed_a, slice_ + kBlock, 1);
+        }
+        p.c = run && one_slice ? c : c + i * p.c_row;
+        loops_.multiply(p);
+        if (run && k + slice_ >= depth_)
+          finish(*run, {block.batch, block.row + i, p.rows, block.column, block.columns}, p.c);
+      }
+    }
+  }
+
+  const Launch& launch_;
+  const ProductLoops& loops_ = product_loops();
+  std::optional<Interpreter> epilogue_;
+  bool bias_;
+  Stack a_, b_;
+  int64_t batches_, rows_, columns_, depth_;
+  int64_t slice_ = 0;  // of the depth
+  int64_t block_rows_ = 0, block_columns_ = 0, tasks_ = 0;
+};
+
+}  // namespace
+
+Kernel prepare(const kind::Matmul& product, const Launch& launch) {
+  const DType dtype = launch.inputs[0].dtype;
+  Multiplication multiplication(product, launch);
+  if (dtype == DType::f32) return [m = std::move(multiplication)](const Frame& frame) { m.run_floats(frame); };
+  if (dtype != DType::f64 || !multiplication.suits_blas()) return reference_kernel(launch);
+  return [m = std::move(multiplication)](const Frame& frame) { m.run_doubles(frame); };
+}
+
+}  // namespace heddle::cpu

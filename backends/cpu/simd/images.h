@@ -1,0 +1,49 @@
+// Loops over channels-last images, whose vectors run along the channels: pooling, and Winograd's transforms.
+#pragma once
+
+#include <heddle/tensor/kinds.h>
+#include <heddle/tensor/shape.h>
+
+namespace heddle::cpu {
+
+// The sizes of a channels-last (n, c, h, w) tensor.
+struct Images {
+  explicit Images(const Shape& shape) : count(shape[0]), channels(shape[1]), height(shape[2]), width(shape[3]) {}
+  int64_t pixels() const { return height * width; }
+  int64_t size() const { return pixels() * channels; }  // of one
+
+  int64_t count, channels, height, width;
+};
+
+// A square of pixels. Pixel (y, x) starts at data[origin + y row + x column], and exists only inside the bounds.
+struct Patch {
+  float* data;
+  int64_t origin, row, column;
+  int top, bottom, left, right;
+};
+
+constexpr int kWinogradTile = 4;  // outputs a side
+
+// The transforms for one size of filter, r, between a patch and (r + 3)² points that are `stride` apart.
+// A point holds the channels, padded to whole vectors.
+struct WinogradLoops {
+  using Spread = void (*)(const Patch& patch, int64_t channels, float* points, int64_t stride);
+  using Collect = void (*)(const float* points, int64_t stride, int64_t channels, const float* bias,
+                           const Patch& patch);
+  Spread spread_input, spread_filter, spread_output;
+  Collect collect_output, collect_filter;
+};
+
+struct ImageLoops {
+  WinogradLoops winograd3, winograd5;
+  // One row of one image's result. `winners` is null for a sum.
+  void (*pool)(const kind::Window& window, const Images& in, const Images& out, int64_t row, const float* x, float* y,
+               std::int32_t* winners);
+  // Adds one row's gradient to dx.
+  void (*unpool)(const kind::Window& window, const Images& in, const Images& out, int64_t row, const float* dy,
+                 const std::int32_t* winners, float* dx);
+};
+
+const ImageLoops& image_loops();
+
+}  // namespace heddle::cpu

@@ -1,0 +1,202 @@
+// A tile of c lives in registers: 6 rows by 4 vectors where there are 32 registers, and 6 by 2 where there are 16.
+// Each step of k loads the tile's vectors of b once and broadcasts one a for each row, so multiply-adds outnumber
+// loads.
+#include <heddle/backends/cpu/simd/product.h>
+
+#include <array>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "heddle/backends/cpu/simd/product.cpp"
+#include <hwy/foreach_target.h>
+// After foreach_target.h, which includes this file again for each instruction set.
+#include <heddle/backends/cpu/simd/vector-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace heddle::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kMaxVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
+constexpr int kPanel = kMaxVectors * kLanes;
+constexpr int kMaxRows = 8;
+// A narrow tile has registers to spare for more rows.
+constexpr int rows_for(int vectors) { return 2 * vectors <= kMaxVectors ? kMaxRows : 6; }
+
+// Computes c[row.., column..]. In a ragged tile the last vector has fewer lanes.
+template <int Rows, int Vectors, bool Ragged>
+void multiply_tile(const Product& p, int64_t row, int64_t column) {
+  const auto lanes = [last = (p.columns - column - 1) % kLanes + 1](int v) {
+    return Ragged && v == Vectors - 1 ? last : kLanes;
+  };
+  const int64_t a_row = p.a_row;
+  const int64_t a_depth = p.a_depth;
+  const int64_t b_depth = p.b_depth;
+  const int64_t b_first = p.b_panel != 0 ? column / kPanel * p.b_panel : column;
+
+  Vector sums[Rows][Vectors];
+  HEDDLE_UNROLL for (int v = 0; v < Vectors; ++v) {
+    const Vector bias = p.bias != nullptr ? load(p.bias + column + v * kLanes, lanes(v)) : splat(0);
+    HEDDLE_UNROLL for (int i = 0; i < Rows; ++i) sums[i][v] = bias;
+  }
+  for (const Segment& segment : p.segments) {
+    const float* a = p.a + segment.a + row * a_row;
+    const float* b = p.b + segment.b + b_first;
+    for (int64_t k = p.depth; k > 0; --k, a += a_depth, b += b_depth) {
+      Vector right[Vectors];
+      HEDDLE_UNROLL for (int v = 0; v < Vectors; ++v) right[v] = load(b + v * kLanes, lanes(v));
+      HEDDLE_UNROLL for (int i = 0; i < Rows; ++i) {
+        const Vector left = splat(a[i * a_row]);
+        HEDDLE_UNROLL for (int v = 0; v < Vectors; ++v) sums[i][v] = hn::MulAdd(left, right[v], sums[i][v]);
+      }
+    }
+  }
+  const int64_t c_row = p.c_row;
+  float* c = p.c + row * c_row + column;
+  if (p.accumulate) {
+    HEDDLE_UNROLL for (int i = 0; i < Rows; ++i) {
+      HEDDLE_UNROLL for (int v = 0; v < Vectors; ++v) sums[i][v] += load(c + i * c_row + v * kLanes, lanes(v));
+    }
+  }
+  HEDDLE_UNROLL for (int i = 0; i < Rows; ++i) {
+    HEDDLE_UNROLL for (int v = 0; v < Vectors; ++v) store(sums[i][v], c + i * c_row + v * kLanes, lanes(v));
+  }
+}
+
+using TileFunction = void (*)(const Product&, int64_t, int64_t);
+
+// Indexed by ((vectors - 1) * kMaxRows + rows - 1) * 2 + ragged.
+template <size_t... I>
+constexpr std::array<TileFunction, sizeof...(I)> tile_functions(std::index_sequence<I...> /*all*/) {
+  return {multiply_tile < std::min<int>(I / 2 % kMaxRows + 1, rows_for(I / 2 / kMaxRows + 1)), I / 2 / kMaxRows + 1,
+          I % 2 == 1 && (kLanes > 1) > ...};
+}
+
+// A strip of a stays in the first cache while it meets every panel of b.
+void multiply(const Product& p) {
+  static constexpr auto kTiles = tile_functions(std::make_index_sequence<2 * kMaxRows * kMaxVectors>());
+  const int most = rows_for(static_cast<int>((std::min<int64_t>(p.columns, kPanel) + kLanes - 1) / kLanes));
+  for (int64_t row = 0; row < p.rows;) {
+    const int64_t left = p.rows - row;
+    const int64_t rows =
+        left <= most ? left : std::min<int64_t>(most, (left + 1) / 2);  // two even strips, not a sliver
+    for (int64_t column = 0; column < p.columns; column += kPanel) {
+      const int64_t width = std::min<int64_t>(kPanel, p.columns - column);
+      kTiles[((width - 1) / kLanes * kMaxRows + rows - 1) * 2 + (width % kLanes != 0 ? 1 : 0)](p, row, column);
+    }
+    row += rows;
+  }
+}
+
+template <int Rows>
+HWY_INLINE void multiply_channel_rows(const Product& p, int64_t row) {
+  for_vectors(p.columns, [&](int64_t j, int64_t n) HWY_ATTR {
+    Vector sums[Rows];
+    HEDDLE_UNROLL for (Vector& sum : sums) sum = p.bias != nullptr ? load(p.bias + j, n) : splat(0);
+    for (const Segment& segment : p.segments) {
+      for (int64_t k = 0; k < p.depth; ++k) {
+        const float* a = p.a + segment.a + row * p.a_row + k * p.a_depth + j;
+        const Vector right = load(p.b + segment.b + k * p.b_depth + j, n);
+        HEDDLE_UNROLL for (int i = 0; i < Rows; ++i) sums[i] = hn::MulAdd(load(a + i * p.a_row, n), right, sums[i]);
+      }
+    }
+    HEDDLE_UNROLL for (int i = 0; i < Rows; ++i) {
+      float* c = p.c + (row + i) * p.c_row + j;
+      store(p.accumulate ? sums[i] + load(c, n) : sums[i], c, n);
+    }
+  });
+}
+
+void multiply_channels(const Product& p) {
+  int64_t row = 0;
+  for (; row + 8 <= p.rows; row += 8) multiply_channel_rows<8>(p, row);
+  for (; row + 3 <= p.rows; row += 3) multiply_channel_rows<3>(p, row);
+  for (; row < p.rows; ++row) multiply_channel_rows<1>(p, row);
+}
+
+// The even lanes, and the odd lanes, of two vectors laid end to end. Taking them log2(lanes) times transposes a square.
+#if HWY_TARGET == HWY_SCALAR
+HWY_INLINE Vector evens(Vector low, Vector /*high*/) { return low; }
+HWY_INLINE Vector odds(Vector /*low*/, Vector high) { return high; }
+#else
+HWY_INLINE Vector evens(Vector low, Vector high) { return hn::ConcatEven(kFloats, high, low); }
+HWY_INLINE Vector odds(Vector low, Vector high) { return hn::ConcatOdd(kFloats, high, low); }
+#endif
+
+HWY_INLINE void transpose(Vector (&square)[kLanes]) {
+  HEDDLE_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+    Vector next[kLanes];
+    HEDDLE_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
+      next[i] = evens(square[2 * i], square[2 * i + 1]);
+      next[i + kLanes / 2] = odds(square[2 * i], square[2 * i + 1]);
+    }
+    HEDDLE_UNROLL for (int i = 0; i < kLanes; ++i) square[i] = next[i];
+  }
+}
+
+void dots(const float* x, const float* rows, int64_t stride, int64_t depth, int64_t count, const float* bias,
+          float* out) {
+  constexpr int kGroup = std::min(kLanes, 4);  // rows read side by side
+  for_vectors(count, [&](int64_t j, int64_t n) HWY_ATTR {
+    Vector sums[kLanes];
+    HEDDLE_UNROLL for (int group = 0; group < kLanes; group += kGroup) {
+      HEDDLE_UNROLL for (int i = group; i < group + kGroup; ++i) sums[i] = splat(0);
+      for_vectors(group < n ? depth : 0, [&](int64_t k, int64_t part) HWY_ATTR {
+        const Vector left = load(x + k, part);
+        HEDDLE_UNROLL for (int i = group; i < group + kGroup; ++i) {
+          sums[i] = hn::MulAdd(left, load(rows + (j + std::min<int64_t>(i, n - 1)) * stride + k, part), sums[i]);
+        }
+      });
+    }
+    HEDDLE_UNROLL for (int left = kLanes / 2; left > 0; left /= 2) {
+      HEDDLE_UNROLL for (int i = 0; i < left; ++i) sums[i] =
+          evens(sums[2 * i], sums[2 * i + 1]) + odds(sums[2 * i], sums[2 * i + 1]);
+    }
+    store(bias != nullptr ? sums[0] + load(bias + j, n) : sums[0], out + j, n);
+  });
+}
+
+void copy(Matrix from, int64_t rows, int64_t columns, float* out, int64_t out_row) {
+  if (from.column == 1) {
+    for (int64_t i = 0; i < rows; ++i) {
+      for_vectors(columns, [&](int64_t j, int64_t n)
+                               HWY_ATTR { store(load(from.data + i * from.row + j, n), out + i * out_row + j, n); });
+    }
+  } else if (from.row == 1) {
+    for_vectors(columns, [&](int64_t j, int64_t width) HWY_ATTR {
+      for_vectors(rows, [&](int64_t i, int64_t height) HWY_ATTR {
+        Vector square[kLanes];
+        HEDDLE_UNROLL for (int k = 0; k < kLanes; ++k) square[k] =
+            k < width ? load(from.data + (j + k) * from.column + i, height) : splat(0);
+        transpose(square);
+        HEDDLE_UNROLL for (int k = 0; k < kLanes; ++k) {
+          if (k < height) store(square[k], out + (i + k) * out_row + j, width);
+        }
+      });
+    });
+  } else {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; ++j) out[i * out_row + j] = from.data[i * from.row + j * from.column];
+    }
+  }
+}
+
+void add(const float* x, int64_t size, float* total) {
+  for_vectors(size, [&](int64_t i, int64_t n) HWY_ATTR { store(load(total + i, n) + load(x + i, n), total + i, n); });
+}
+
+const ProductLoops* loops() {
+  static constexpr ProductLoops kLoops{kLanes, kPanel, multiply, multiply_channels, dots, copy, add};
+  return &kLoops;
+}
+
+}  // namespace
+}  // namespace heddle::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace heddle::cpu {
+
+HWY_EXPORT(loops);
+const ProductLoops& product_loops() { return *HWY_DYNAMIC_DISPATCH(loops)(); }
+
+}  // namespace heddle::cpu
+#endif
