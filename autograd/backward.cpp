@@ -5,7 +5,6 @@
 #include <heddle/autograd/ops/math.h>
 #include <heddle/autograd/ops/reduce.h>
 #include <heddle/tensor/check.h>
-#include <heddle/tensor/storage.h>
 
 #include <map>
 #include <unordered_set>

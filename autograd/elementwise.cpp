@@ -7,7 +7,6 @@
 #include <heddle/autograd/ops/index.h>
 #include <heddle/tensor/check.h>
 #include <heddle/tensor/launch.h>
-#include <heddle/tensor/storage.h>
 
 #include <atomic>
 #include <mutex>

@@ -2,7 +2,6 @@
 #include <heddle/autograd/node.h>
 #include <heddle/tensor/check.h>
 #include <heddle/tensor/recycler.h>
-#include <heddle/tensor/storage.h>
 
 #include <atomic>
 #include <utility>

@@ -5,7 +5,6 @@
 #include <heddle/nn/module.h>
 #include <heddle/tensor/check.h>
 #include <heddle/tensor/launch.h>
-#include <heddle/tensor/storage.h>
 
 #include <cstdlib>
 #include <ostream>

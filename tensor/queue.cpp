@@ -2,7 +2,6 @@
 // queue first, which orders every read and write without any other lock.
 #include <heddle/tensor/backend.h>
 #include <heddle/tensor/check.h>
-#include <heddle/tensor/storage.h>
 
 #include <cmath>
 #include <cstdio>

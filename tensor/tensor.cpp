@@ -2,7 +2,6 @@
 #include <heddle/tensor/backend.h>
 #include <heddle/tensor/check.h>
 #include <heddle/tensor/recycler.h>
-#include <heddle/tensor/storage.h>
 
 namespace heddle {
 
@@ -12,9 +11,6 @@ Tensor::Tensor(std::shared_ptr<Storage> storage, const Layout& layout, int64_t o
 void Tensor::undefined() {
   fail("the tensor is undefined: it was never given a value, or is a gradient not yet computed");
 }
-
-DType Tensor::dtype() const { return storage()->dtype; }
-Device Tensor::device() const { return storage()->device; }
 
 Tensor Tensor::allocate_as(const Layout& dense, TensorOptions options) {
   return {make_recycled<Storage>(options.device, options.dtype, dense.shape.checked_numel("tensor")), dense, 0};

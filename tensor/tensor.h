@@ -6,6 +6,7 @@
 #include <heddle/tensor/dtype.h>
 #include <heddle/tensor/error.h>
 #include <heddle/tensor/layout.h>
+#include <heddle/tensor/storage.h>
 
 #include <memory>
 #include <optional>
@@ -15,7 +16,6 @@
 namespace heddle {
 
 struct Node;
-struct Storage;
 struct ValuesIndices;
 
 struct TensorOptions {
@@ -43,8 +43,8 @@ class Tensor {
   int dim() const { return shape().size(); }
   int64_t size(int64_t dim) const { return shape()[wrap_dim("size", dim, this->dim())]; }
   int64_t numel() const { return shape().numel(); }
-  DType dtype() const;
-  Device device() const;
+  DType dtype() const { return storage()->dtype; }
+  Device device() const { return storage()->device; }
   TensorOptions options() const { return {dtype(), device()}; }
   bool is_contiguous() const { return layout().is_contiguous(); }
 

@@ -3,7 +3,6 @@
 #include <heddle/autograd/ops/assign.h>
 #include <heddle/tensor/check.h>
 #include <heddle/tensor/launch.h>
-#include <heddle/tensor/storage.h>
 
 namespace heddle {
 namespace {

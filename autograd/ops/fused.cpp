@@ -2,7 +2,6 @@
 #include <heddle/autograd/ops/fused.h>
 #include <heddle/tensor/backend.h>
 #include <heddle/tensor/check.h>
-#include <heddle/tensor/storage.h>
 
 namespace heddle {
 

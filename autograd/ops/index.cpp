@@ -6,7 +6,6 @@
 #include <heddle/autograd/ops/math.h>
 #include <heddle/tensor/check.h>
 #include <heddle/tensor/launch.h>
-#include <heddle/tensor/storage.h>
 
 namespace heddle {
 namespace {

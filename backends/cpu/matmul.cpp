@@ -52,6 +52,21 @@ struct Stack {
   int64_t row, column;
 };
 
+// If a launch's program is `c = fma(scalar, product, c)`, as a plain gradient step is, which scalar; otherwise -1.
+int step_size_slot(const Launch& launch, const Operand& c) {
+  const Program& program = *launch.program;
+  const Instruction& last = program.code[program.outputs[0]];
+  if (launch.outputs.size() != 1 || last.op != Op::fma || last.dtype != DType::f32 || !c.layout.is_contiguous())
+    return -1;
+  const Instruction& cast = program.code[last.operands[0]];
+  const Instruction& scalar = program.code[cast.operands[0]];
+  const Instruction& old = program.code[last.operands[2]];
+  const bool matches = cast.op == Op::cast && cast.dtype == DType::f32 && scalar.op == Op::scalar &&
+                       program.code[last.operands[1]].op == Op::product && old.op == Op::input &&
+                       launch.inputs[old.slot].buffer == c.buffer && c.dtype == DType::f32;
+  return matches ? scalar.slot : -1;
+}
+
 class Multiplication {
  public:
   Multiplication(const kind::Matmul& product, const Launch& launch)
@@ -63,7 +78,6 @@ class Multiplication {
         rows_(launch.inputs[0].shape()[a_.batch.shape.size()]),
         columns_(launch.inputs[1].shape().back()),
         depth_(launch.inputs[0].shape().back()) {
-    if (launch.program != nullptr) epilogue_.emplace(launch, batches_ * rows_ * columns_);
     if (columns_ == 1 && !bias_) {  // a column lies in memory as a row does, and rows are what vectors run along
       std::swap(a_, b_);
       std::swap(rows_, columns_);
@@ -72,6 +86,13 @@ class Multiplication {
     const int64_t slices = std::max<int64_t>(ceil_div(depth_, kMaxDepth), 1);
     slice_ = std::max<int64_t>(round_up(ceil_div(depth_, slices), 8), 8);
     choose_blocks();
+
+    // The register tile is tuned for vectors of 8 and 16 lanes. On narrower ones, OpenBLAS's assembly is the faster.
+    if (loops_.lanes < 8 && std::min({rows_, columns_, depth_}) >= 64 && suits_blas()) method_ = Method::blas;
+    if (rows_ <= 4 && a_.column == 1 && b_.row == 1 && b_.column != 1) method_ = Method::dots;
+    if (launch.program == nullptr) return;
+    if (method_ == Method::tiles && slices == 1) step_size_ = step_size_slot(launch, launch.outputs[0]);
+    if (step_size_ < 0) epilogue_.emplace(launch, batches_ * rows_ * columns_);
   }
 
   bool suits_blas() const { return depth_ > 0 && a_.suits_blas(rows_, depth_) && b_.suits_blas(depth_, columns_); }
@@ -81,17 +102,14 @@ class Multiplication {
   }
 
   void run_floats(const Frame& frame) const {
-    // The register tile is tuned for vectors of 8 and 16 lanes. On narrower ones, OpenBLAS's assembly is the faster.
-    const bool blas = loops_.lanes < 8 && std::min({rows_, columns_, depth_}) >= 64 && suits_blas();
-    const bool vectors = rows_ <= 4 && a_.column == 1 && b_.row == 1 && b_.column != 1;
     for_blocks([&](const Block& block) {
       std::optional<Interpreter::Run> run;
       if (epilogue_) run.emplace(*epilogue_, frame);
-      if (!blas && !vectors) return by_tiles(frame, block, run);
+      if (method_ == Method::tiles) return by_tiles(frame, block, run);
       float* c = run ? scratch(Scratch::result, block.rows * block.columns + kBlock) : result<float>(frame, block);
       const int64_t c_row = run ? block.columns : columns_;
-      if (blas) by_blas(frame, block, c, c_row);
-      for (int64_t i = 0; vectors && i < block.rows; ++i) {
+      if (method_ == Method::blas) by_blas(frame, block, c, c_row);
+      for (int64_t i = 0; method_ == Method::dots && i < block.rows; ++i) {
         loops_.dots(a_.at<float>(frame, block.batch, block.row + i, 0),
                     b_.at<float>(frame, block.batch, 0, block.column), b_.column, depth_, block.columns,
                     bias<float>(frame, block), c + i * c_row);
@@ -101,6 +119,8 @@ class Multiplication {
   }
 
  private:
+  enum class Method : std::uint8_t { tiles, dots, blas };
+
   // As large as the caches allow, since each block packs b anew, and then halved until every thread has its share.
   void choose_blocks() {
     const int64_t panel = loops_.panel_width;
@@ -182,10 +202,11 @@ class Multiplication {
                    : result<float>(frame, block);
 
     Product p{.columns = block.columns, .c_row = run ? block.columns : columns_};
+    if (step_size_ >= 0) p.scale = static_cast<float>(frame.scalars[step_size_].real());
     for (int64_t k = 0; k == 0 || k < depth_; k += slice_) {
       p.depth = std::min(slice_, depth_ - k);
       p.bias = k == 0 ? bias<float>(frame, block) : nullptr;
-      p.accumulate = k > 0;
+      p.accumulate = k > 0 || step_size_ >= 0;
       p.b = b_.at<float>(frame, block.batch, k, block.column);
       p.b_depth = b_.row;
       if (pack_b) {
@@ -214,6 +235,8 @@ class Multiplication {
   const Launch& launch_;
   const ProductLoops& loops_ = product_loops();
   std::optional<Interpreter> epilogue_;
+  int step_size_ = -1;  // the micro-kernel does that program itself
+  Method method_ = Method::tiles;
   bool bias_;
   Stack a_, b_;
   int64_t batches_, rows_, columns_, depth_;

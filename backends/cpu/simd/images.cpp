@@ -105,7 +105,7 @@ HWY_INLINE void apply_transposed(const Vector (&y)[Points], Vector (&x)[Columns]
 template <const auto& M, int Points = M.kPoints, int Columns = M.kColumns>
 void spread(const Patch& given, int64_t channels, float* points, int64_t stride) {
   const Patch patch = given;
-  for_vectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
+  for_vectors(channels, [&](int64_t c, int64_t n) HEDDLE_INLINE {
     Vector half[Columns][Points];
     Vector line[Columns];
     Vector out[Points];
@@ -130,7 +130,7 @@ void spread(const Patch& given, int64_t channels, float* points, int64_t stride)
 template <const auto& M, int Points = M.kPoints, int Columns = M.kColumns>
 void collect(const float* points, int64_t stride, int64_t channels, const float* bias, const Patch& given) {
   const Patch patch = given;
-  for_vectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
+  for_vectors(channels, [&](int64_t c, int64_t n) HEDDLE_INLINE {
     Vector half[Points][Columns];
     Vector line[Points];
     Vector out[Columns];
@@ -193,13 +193,13 @@ void pool(const kind::Window& window, const Images& in, const Images& out, int64
   for (int64_t column = 0; column < out.width; ++column) {
     const Taps taps(window, in, row, column);
     const int64_t at = (row * out.width + column) * out.channels;
-    for_vectors(in.channels, [&](int64_t c, int64_t n) HWY_ATTR {
+    for_vectors(in.channels, [&](int64_t c, int64_t n) HEDDLE_INLINE {
       Vector result = splat(winners != nullptr ? -INFINITY : 0);
       if (winners == nullptr) {
-        taps.each([&](int64_t offset, Vector /*number*/) HWY_ATTR { result += load(x + offset + c, n); });
+        taps.each([&](int64_t offset, Vector /*number*/) HEDDLE_INLINE { result += load(x + offset + c, n); });
       } else {
         Vector winner = taps.first_number();
-        taps.each([&](int64_t offset, Vector number) HWY_ATTR {
+        taps.each([&](int64_t offset, Vector number) HEDDLE_INLINE {
           const Vector value = load(x + offset + c, n);
           const auto loses = hn::Or(hn::Le(value, result), hn::IsNaN(result));
           result = hn::IfThenElse(loses, result, value);
@@ -218,11 +218,11 @@ void unpool(const kind::Window& window, const Images& in, const Images& out, int
   for (int64_t column = 0; column < out.width; ++column) {
     const Taps taps(window, in, row, column);
     const int64_t at = (row * out.width + column) * out.channels;
-    for_vectors(in.channels, [&](int64_t c, int64_t n) HWY_ATTR {
+    for_vectors(in.channels, [&](int64_t c, int64_t n) HEDDLE_INLINE {
       const Vector gradient = load(dy + at + c, n);
       const auto winner = hn::BitCast(
           integers, winners != nullptr ? load(reinterpret_cast<const float*>(winners + at + c), n) : gradient);
-      taps.each([&](int64_t offset, Vector number) HWY_ATTR {
+      taps.each([&](int64_t offset, Vector number) HEDDLE_INLINE {
         const auto won = hn::RebindMask(kFloats, hn::Eq(winner, hn::BitCast(integers, number)));
         store(load(dx + offset + c, n) + (winners != nullptr ? hn::IfThenElseZero(won, gradient) : gradient),
               dx + offset + c, n);

@@ -116,7 +116,7 @@ void float_loop(void* out, const Source* operands, int64_t size) {
   const Source b = operands[std::min(1, kLast)];
   const Source c = operands[kLast];
   const auto at = [](Source source, int64_t i)
-                      HWY_ATTR { return load(static_cast<const float*>(source.data) + (i & source.mask)); };
+                      HEDDLE_INLINE { return load(static_cast<const float*>(source.data) + (i & source.mask)); };
   _Pragma("GCC unroll 2") for (int64_t i = 0; i < size; i += kLanes) {
     store(on_floats<op>(at(a, i), at(b, i), at(c, i)), static_cast<float*>(out) + i);
   }
@@ -254,7 +254,7 @@ HWY_INLINE void copy_run(const From* from, int64_t from_stride, To* to, int64_t 
     if (to_stride == 1 && from_stride <= 1) {
       const Vector same = splat(*from);
       return for_vectors(length, [&](int64_t i, int64_t n)
-                                     HWY_ATTR { store(from_stride == 0 ? same : load(from + i, n), to + i, n); });
+                                     HEDDLE_INLINE { store(from_stride == 0 ? same : load(from + i, n), to + i, n); });
     }
   }
   if (from_stride == 1 && to_stride == 1) {
@@ -265,8 +265,8 @@ HWY_INLINE void copy_run(const From* from, int64_t from_stride, To* to, int64_t 
 }
 
 void load_tile(DType dtype, const void* memory, const Layout& layout, int64_t start, int64_t size, void* out) {
-  with_types(dtype, [&]<class Stored, class Held>(Stored*, Held*) HWY_ATTR {
-    for_runs(layout, start, size, [&](int64_t offset, int64_t done, int64_t length) HWY_ATTR {
+  with_types(dtype, [&]<class Stored, class Held>(Stored*, Held*) HEDDLE_INLINE {
+    for_runs(layout, start, size, [&](int64_t offset, int64_t done, int64_t length) HEDDLE_INLINE {
       copy_run(static_cast<const Stored*>(memory) + offset, layout.strides.back(), static_cast<Held*>(out) + done, 1,
                length);
     });
@@ -274,8 +274,8 @@ void load_tile(DType dtype, const void* memory, const Layout& layout, int64_t st
 }
 
 void store_tile(DType dtype, const void* in, const Layout& layout, int64_t start, int64_t size, void* memory) {
-  with_types(dtype, [&]<class Stored, class Held>(Stored*, Held*) HWY_ATTR {
-    for_runs(layout, start, size, [&](int64_t offset, int64_t done, int64_t length) HWY_ATTR {
+  with_types(dtype, [&]<class Stored, class Held>(Stored*, Held*) HEDDLE_INLINE {
+    for_runs(layout, start, size, [&](int64_t offset, int64_t done, int64_t length) HEDDLE_INLINE {
       copy_run(static_cast<const Held*>(in) + done, 1, static_cast<Stored*>(memory) + offset, layout.strides.back(),
                length);
     });
@@ -284,7 +284,7 @@ void store_tile(DType dtype, const void* in, const Layout& layout, int64_t start
 
 void count_tile(int64_t first, const Layout& layout, int64_t start, int64_t size, int64_t* out) {
   const int64_t stride = layout.strides.back();
-  for_runs(layout, start, size, [&](int64_t offset, int64_t done, int64_t length) HWY_ATTR {
+  for_runs(layout, start, size, [&](int64_t offset, int64_t done, int64_t length) HEDDLE_INLINE {
     for (int64_t i = 0; i < length; ++i) out[done + i] = first + offset + i * stride;
   });
 }
@@ -296,7 +296,7 @@ float fold_run(Fold fold, const float* x, int64_t size) {
 
 template <Op op>
 HWY_INLINE void fold_columns_by(const float* x, int64_t rows, int64_t width, float* totals) {
-  for_vectors(width, [&](int64_t i, int64_t n) HWY_ATTR {
+  for_vectors(width, [&](int64_t i, int64_t n) HEDDLE_INLINE {
     Vector total = load(totals + i, n);
     for (int64_t row = 0; row < rows; ++row) total = on_floats<op>(total, load(x + row * width + i, n), total);
     store(total, totals + i, n);

@@ -53,7 +53,9 @@ void multiply_tile(const Product& p, int64_t row, int64_t column) {
   float* c = p.c + row * c_row + column;
   if (p.accumulate) {
     HEDDLE_UNROLL for (int i = 0; i < Rows; ++i) {
-      HEDDLE_UNROLL for (int v = 0; v < Vectors; ++v) sums[i][v] += load(c + i * c_row + v * kLanes, lanes(v));
+      HEDDLE_UNROLL for (int v = 0; v < Vectors; ++v) {
+        sums[i][v] = hn::MulAdd(splat(p.scale), sums[i][v], load(c + i * c_row + v * kLanes, lanes(v)));
+      }
     }
   }
   HEDDLE_UNROLL for (int i = 0; i < Rows; ++i) {
@@ -88,7 +90,7 @@ void multiply(const Product& p) {
 
 template <int Rows>
 HWY_INLINE void multiply_channel_rows(const Product& p, int64_t row) {
-  for_vectors(p.columns, [&](int64_t j, int64_t n) HWY_ATTR {
+  for_vectors(p.columns, [&](int64_t j, int64_t n) HEDDLE_INLINE {
     Vector sums[Rows];
     HEDDLE_UNROLL for (Vector& sum : sums) sum = p.bias != nullptr ? load(p.bias + j, n) : splat(0);
     for (const Segment& segment : p.segments) {
@@ -135,11 +137,11 @@ HWY_INLINE void transpose(Vector (&square)[kLanes]) {
 void dots(const float* x, const float* rows, int64_t stride, int64_t depth, int64_t count, const float* bias,
           float* out) {
   constexpr int kGroup = std::min(kLanes, 4);  // rows read side by side
-  for_vectors(count, [&](int64_t j, int64_t n) HWY_ATTR {
+  for_vectors(count, [&](int64_t j, int64_t n) HEDDLE_INLINE {
     Vector sums[kLanes];
     HEDDLE_UNROLL for (int group = 0; group < kLanes; group += kGroup) {
       HEDDLE_UNROLL for (int i = group; i < group + kGroup; ++i) sums[i] = splat(0);
-      for_vectors(group < n ? depth : 0, [&](int64_t k, int64_t part) HWY_ATTR {
+      for_vectors(group < n ? depth : 0, [&](int64_t k, int64_t part) HEDDLE_INLINE {
         const Vector left = load(x + k, part);
         HEDDLE_UNROLL for (int i = group; i < group + kGroup; ++i) {
           sums[i] = hn::MulAdd(left, load(rows + (j + std::min<int64_t>(i, n - 1)) * stride + k, part), sums[i]);
@@ -157,12 +159,13 @@ void dots(const float* x, const float* rows, int64_t stride, int64_t depth, int6
 void copy(Matrix from, int64_t rows, int64_t columns, float* out, int64_t out_row) {
   if (from.column == 1) {
     for (int64_t i = 0; i < rows; ++i) {
-      for_vectors(columns, [&](int64_t j, int64_t n)
-                               HWY_ATTR { store(load(from.data + i * from.row + j, n), out + i * out_row + j, n); });
+      for_vectors(columns, [&](int64_t j, int64_t n) HEDDLE_INLINE {
+        store(load(from.data + i * from.row + j, n), out + i * out_row + j, n);
+      });
     }
   } else if (from.row == 1) {
-    for_vectors(columns, [&](int64_t j, int64_t width) HWY_ATTR {
-      for_vectors(rows, [&](int64_t i, int64_t height) HWY_ATTR {
+    for_vectors(columns, [&](int64_t j, int64_t width) HEDDLE_INLINE {
+      for_vectors(rows, [&](int64_t i, int64_t height) HEDDLE_INLINE {
         Vector square[kLanes];
         HEDDLE_UNROLL for (int k = 0; k < kLanes; ++k) square[k] =
             k < width ? load(from.data + (j + k) * from.column + i, height) : splat(0);
@@ -180,7 +183,8 @@ void copy(Matrix from, int64_t rows, int64_t columns, float* out, int64_t out_ro
 }
 
 void add(const float* x, int64_t size, float* total) {
-  for_vectors(size, [&](int64_t i, int64_t n) HWY_ATTR { store(load(total + i, n) + load(x + i, n), total + i, n); });
+  for_vectors(size,
+              [&](int64_t i, int64_t n) HEDDLE_INLINE { store(load(total + i, n) + load(x + i, n), total + i, n); });
 }
 
 const ProductLoops* loops() {

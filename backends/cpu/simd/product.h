@@ -25,7 +25,8 @@ struct Product {
   float* c;
   int64_t c_row;
   const float* bias = nullptr;
-  bool accumulate = false;  // add to what c holds
+  bool accumulate = false;  // add to what c holds,
+  float scale = 1;          // times this
   int64_t b_panel = 0;      // if b is packed, the distance between its panels of `panel_width` columns
   std::span<const Segment> segments = kOneSegment;
 };

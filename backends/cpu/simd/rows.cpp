@@ -19,7 +19,7 @@ HWY_INLINE float sum_over(int64_t size, const Term& term) {
   for (int64_t start = 0; start < size; start += kPiece) {
     Vector sum = splat(0);
     for_vectors(std::min(kPiece, size - start),
-                [&](int64_t i, int64_t n) HWY_ATTR { sum += first(n, term(start + i, n), splat(0)); });
+                [&](int64_t i, int64_t n) HEDDLE_INLINE { sum += first(n, term(start + i, n), splat(0)); });
     total += sum_of_lanes(sum);
   }
   return static_cast<float>(total);
@@ -27,49 +27,49 @@ HWY_INLINE float sum_over(int64_t size, const Term& term) {
 
 template <class Value>
 HWY_INLINE void write(float* y, int64_t size, const Value& value) {
-  for_vectors(size, [&](int64_t i, int64_t n) HWY_ATTR { store(value(i, n), y + i, n); });
+  for_vectors(size, [&](int64_t i, int64_t n) HEDDLE_INLINE { store(value(i, n), y + i, n); });
 }
 
 float sum(const float* x, int64_t size) {
-  return sum_over(size, [&](int64_t i, int64_t n) HWY_ATTR { return load(x + i, n); });
+  return sum_over(size, [&](int64_t i, int64_t n) HEDDLE_INLINE { return load(x + i, n); });
 }
 
 SoftmaxStats softmax_stats(const float* x, int64_t size) {
   const float max = largest_of(x, size);
-  return {max, std::log(sum_over(
-                   size, [&](int64_t i, int64_t n) HWY_ATTR { return exponential(load(x + i, n) - splat(max)); }))};
+  return {max, std::log(sum_over(size, [&](int64_t i, int64_t n)
+                                           HEDDLE_INLINE { return exponential(load(x + i, n) - splat(max)); }))};
 }
 
 void softmax(const float* x, int64_t size, bool log, float* y) {
   if (log) {
     const SoftmaxStats stats = softmax_stats(x, size);
-    return write(y, size, [&](int64_t i, int64_t n) HWY_ATTR {
+    return write(y, size, [&](int64_t i, int64_t n) HEDDLE_INLINE {
       return (load(x + i, n) - splat(stats.max)) - splat(stats.log_sum);
     });
   }
   const Vector max = splat(largest_of(x, size));
-  const Vector scale = splat(1 / sum_over(size, [&](int64_t i, int64_t n) HWY_ATTR {
+  const Vector scale = splat(1 / sum_over(size, [&](int64_t i, int64_t n) HEDDLE_INLINE {
                                const Vector term = exponential(load(x + i, n) - max);
                                store(term, y + i, n);
                                return term;
                              }));
-  write(y, size, [&](int64_t i, int64_t n) HWY_ATTR { return load(y + i, n) * scale; });
+  write(y, size, [&](int64_t i, int64_t n) HEDDLE_INLINE { return load(y + i, n) * scale; });
 }
 
 void softmax_gradient(const float* y, const float* dy, int64_t size, bool log, float* dx) {
   if (log) {
     const Vector total = splat(sum(dy, size));
-    return write(dx, size, [&](int64_t i, int64_t n) HWY_ATTR {
+    return write(dx, size, [&](int64_t i, int64_t n) HEDDLE_INLINE {
       return hn::NegMulAdd(exponential(load(y + i, n)), total, load(dy + i, n));
     });
   }
   const Vector total =
-      splat(sum_over(size, [&](int64_t i, int64_t n) HWY_ATTR { return load(y + i, n) * load(dy + i, n); }));
-  write(dx, size, [&](int64_t i, int64_t n) HWY_ATTR { return load(y + i, n) * (load(dy + i, n) - total); });
+      splat(sum_over(size, [&](int64_t i, int64_t n) HEDDLE_INLINE { return load(y + i, n) * load(dy + i, n); }));
+  write(dx, size, [&](int64_t i, int64_t n) HEDDLE_INLINE { return load(y + i, n) * (load(dy + i, n) - total); });
 }
 
 void scaled_softmax(const float* x, int64_t size, SoftmaxStats stats, float scale, float shift, float* y) {
-  write(y, size, [&](int64_t i, int64_t n) HWY_ATTR {
+  write(y, size, [&](int64_t i, int64_t n) HEDDLE_INLINE {
     return hn::MulAdd(exponential((load(x + i, n) - splat(stats.max)) - splat(stats.log_sum)), splat(scale),
                       splat(shift));
   });
@@ -79,12 +79,12 @@ NormStats layer_norm(const float* x, const float* weight, const float* bias, int
   const auto count = static_cast<float>(size);
   // The mean of the differences from x[0] is exact for a constant row, and loses nothing to a large offset.
   const float mean =
-      x[0] + sum_over(size, [&](int64_t i, int64_t n) HWY_ATTR { return load(x + i, n) - splat(x[0]); }) / count;
-  const auto centred = [&](int64_t i, int64_t n) HWY_ATTR { return load(x + i, n) - splat(mean); };
+      x[0] + sum_over(size, [&](int64_t i, int64_t n) HEDDLE_INLINE { return load(x + i, n) - splat(x[0]); }) / count;
+  const auto centred = [&](int64_t i, int64_t n) HEDDLE_INLINE { return load(x + i, n) - splat(mean); };
   const float variance =
-      sum_over(size, [&](int64_t i, int64_t n) HWY_ATTR { return centred(i, n) * centred(i, n); }) / count;
+      sum_over(size, [&](int64_t i, int64_t n) HEDDLE_INLINE { return centred(i, n) * centred(i, n); }) / count;
   const float inverse_std = 1 / std::sqrt(variance + eps);
-  write(y, size, [&](int64_t i, int64_t n) HWY_ATTR {
+  write(y, size, [&](int64_t i, int64_t n) HEDDLE_INLINE {
     return hn::MulAdd(centred(i, n) * splat(inverse_std), load(weight + i, n), load(bias + i, n));
   });
   return {mean, inverse_std};
@@ -95,11 +95,12 @@ void layer_norm_gradient(const float* x, const float* weight, const float* dy, i
                          float* dweight, float* dbias) {
   const auto count = static_cast<float>(size);
   const auto u = [&](int64_t i, int64_t n)
-                     HWY_ATTR { return (load(x + i, n) - splat(stats.mean)) * splat(stats.inverse_std); };
-  const auto g = [&](int64_t i, int64_t n) HWY_ATTR { return load(dy + i, n) * load(weight + i, n); };
+                     HEDDLE_INLINE { return (load(x + i, n) - splat(stats.mean)) * splat(stats.inverse_std); };
+  const auto g = [&](int64_t i, int64_t n) HEDDLE_INLINE { return load(dy + i, n) * load(weight + i, n); };
   const Vector offset = splat(sum_over(size, g) / count);
-  const Vector tilt = splat(sum_over(size, [&](int64_t i, int64_t n) HWY_ATTR { return g(i, n) * u(i, n); }) / count);
-  for_vectors(size, [&](int64_t i, int64_t n) HWY_ATTR {
+  const Vector tilt =
+      splat(sum_over(size, [&](int64_t i, int64_t n) HEDDLE_INLINE { return g(i, n) * u(i, n); }) / count);
+  for_vectors(size, [&](int64_t i, int64_t n) HEDDLE_INLINE {
     const Vector normal = u(i, n);
     const Vector upstream = load(dy + i, n);
     store(hn::NegMulAdd(normal, tilt, g(i, n) - offset) * splat(stats.inverse_std), dx + i, n);

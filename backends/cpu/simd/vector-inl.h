@@ -18,6 +18,9 @@
 // Loops over arrays of vectors must unroll fully, or the vectors cannot stay in registers.
 #undef HEDDLE_UNROLL
 #define HEDDLE_UNROLL _Pragma("GCC unroll 16")
+// The same goes for lambdas that are not inlined.
+#undef HEDDLE_INLINE
+#define HEDDLE_INLINE HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
 namespace heddle::cpu::HWY_NAMESPACE {
@@ -101,7 +104,7 @@ HWY_INLINE float sum_of(const float* x, int64_t size) {
 HWY_INLINE float largest_of(const float* x, int64_t size, float sign = 1) {
   Vector best = splat(-INFINITY);
   auto nan = hn::FirstN(kFloats, 0);
-  for_vectors(size, [&](int64_t i, int64_t count) HWY_ATTR {
+  for_vectors(size, [&](int64_t i, int64_t count) HEDDLE_INLINE {
     const Vector value = first(count, load(x + i, count) * splat(sign), best);
     best = hn::Max(best, value);
     nan = hn::Or(nan, hn::IsNaN(value));
