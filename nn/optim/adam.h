@@ -8,7 +8,7 @@ namespace heddle::optim {
 template <bool Decoupled>
 struct AdamSettings {
   double lr = 1e-3;
-  std::pair<double, double> betas{0.9, 0.999};
+  std::array<double, 2> betas{0.9, 0.999};
   double eps = 1e-8;
   double weight_decay = Decoupled ? 0.01 : 0;
   bool keep_grads = false;  // leave the gradients readable after step()
