@@ -16,6 +16,9 @@
 #include <heddle/autograd/ops/reduce.h>
 #include <heddle/autograd/ops/softmax.h>
 #include <heddle/autograd/ops/sort.h>
+#include <heddle/nn/data/images.h>
+#include <heddle/nn/data/loader.h>
+#include <heddle/nn/data/text.h>
 #include <heddle/nn/layers/conv.h>
 #include <heddle/nn/layers/dropout.h>
 #include <heddle/nn/layers/embedding.h>
@@ -30,6 +33,12 @@
 #include <heddle/nn/optim/optimizer.h>
 #include <heddle/nn/optim/schedule.h>
 #include <heddle/nn/optim/sgd.h>
+#include <heddle/nn/train/chart.h>
+#include <heddle/nn/train/checkpoint.h>
+#include <heddle/nn/train/mean.h>
+#include <heddle/nn/train/progress.h>
+#include <heddle/nn/train/safetensors.h>
+#include <heddle/nn/train/tensorboard.h>
 #include <heddle/tensor/queue.h>
 #include <heddle/tensor/random.h>
 #include <heddle/tensor/tensor.h>

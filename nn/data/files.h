@@ -1,0 +1,59 @@
+// Reading and writing files, with errors that name the op, the file and the cause.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace heddle::data {
+
+struct FileCloser {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using FileHandle = std::unique_ptr<std::FILE, FileCloser>;
+
+// A regular file, read from its start.
+class InputFile {
+ public:
+  InputFile(const char* op, const std::string& path);
+
+  std::int64_t size() const { return size_; }
+  // The next `count` bytes. It throws, before allocating, if the file does not hold them.
+  std::string read(std::int64_t count);
+
+ private:
+  const char* op_;
+  std::string path_;
+  FileHandle file_;
+  std::int64_t size_ = 0;
+  std::int64_t position_ = 0;
+};
+
+// Writes to PATH.partial, which takes the place of PATH only in commit(). So a kill, a full disk or an exception
+// leaves the previous file whole. Missing folders are made.
+class AtomicFile {
+ public:
+  AtomicFile(const char* op, const std::string& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  void check(bool succeeded) const;
+
+  const char* op_;
+  std::string path_, partial_;
+  FileHandle file_;
+};
+
+std::string read_file(const std::string& path, const char* op = "read_file");
+// Atomically.
+void write_file(const std::string& path, std::string_view bytes, const char* op = "write_file");
+void make_folders(const std::string& path, const char* op = "make_folders");
+
+}  // namespace heddle::data

@@ -1,0 +1,272 @@
+// A pass over the data: which samples each batch picks, which thread forms it, and how it reaches the model.
+#include <heddle/autograd/ops/create.h>
+#include <heddle/autograd/ops/math.h>
+#include <heddle/nn/data/batching.h>
+#include <heddle/nn/data/loader.h>
+#include <heddle/nn/data/prefetch.h>
+#include <heddle/tensor/check.h>
+#include <heddle/tensor/queue.h>
+#include <heddle/tensor/random.h>
+
+#include <numeric>
+#include <utility>
+
+namespace heddle::data {
+namespace {
+
+// Copying a smaller batch costs less than waking a thread.
+constexpr int64_t kPrefetchBytes = int64_t{64} << 10;
+
+// Each use of randomness has a generator of its own.
+enum Use : std::uint8_t { kOrder, kAugment, kSampleFunction };
+
+struct HostBatch {
+  HostRows inputs, targets;
+};
+
+bool augments(const LoaderOptions& options) { return options.crop_padding > 0 || options.flip; }
+bool normalises(const LoaderOptions& options) { return !options.mean.empty() || !options.std.empty(); }
+
+// The inputs as batching.h wants them: images become (N, H, W, C).
+Tensor stored(const Tensor& inputs, const LoaderOptions& options) {
+  if (inputs.dim() != 4) {
+    require(!augments(options) && !normalises(options),
+            "DataLoader: crop_padding, flip, mean and std need images of shape (N, C, H, W), not {}", inputs.shape());
+    return inputs.detach();
+  }
+  for (const int64_t count : {std::ssize(options.mean), std::ssize(options.std)}) {
+    require(count <= 1 || count == inputs.size(1), "DataLoader: mean or std has {} values for {} channel(s)", count,
+            inputs.size(1));
+  }
+  return inputs.detach().permute({0, 2, 3, 1});
+}
+
+// A sample function runs in the same setting on whichever thread calls it.
+class WorkerScope {
+ public:
+  WorkerScope() = default;
+  WorkerScope(const WorkerScope&) = delete;
+  WorkerScope& operator=(const WorkerScope&) = delete;
+  ~WorkerScope() { generator() = before_; }
+
+ private:
+  Generator before_ = generator();
+  Immediate immediate_;
+  ModeGuard<&Modes::parallel, false> serial_;
+};
+
+}  // namespace
+
+struct DataLoader::State {
+  State(int64_t count, const LoaderOptions& options, Device home)
+      : options(options),
+        device(options.device.value_or(home)),
+        position{.seed = options.seed ? *options.seed : generator().next(),
+                 .samples = count,
+                 .batch_size = options.batch_size} {
+    require(count > 0, "DataLoader: there are no samples");
+    require(options.batch_size > 0, "DataLoader: the batch size {} is not positive", options.batch_size);
+    require(size() > 0, "DataLoader: drop_last leaves no batch of {} from {} samples", options.batch_size, count);
+    require(options.crop_padding >= 0, "DataLoader: the crop padding {} is negative", options.crop_padding);
+    for (const double std : options.std) require(std > 0, "DataLoader: the std {} is not positive", std);
+  }
+
+  int64_t size() const {
+    return options.drop_last ? position.samples / options.batch_size : (position.samples - 1) / options.batch_size + 1;
+  }
+
+  // From the stored form to the model's.
+  Tensor presented(const Tensor& inputs) {
+    if (inputs.dim() != 4) return inputs;
+    const bool bytes = inputs.dtype() == DType::u8;
+    if (!bytes && !normalises(options)) return inputs.permute({0, 3, 1, 2});
+    // The factors repeat over a whole line of pixels, which gives the kernel a long inner loop.
+    if (const Shape line = inputs.shape().slice(2, 4); !scale.defined() || scale.shape() != line) {
+      std::vector<float> scales;
+      std::vector<float> shifts;
+      for (int64_t i = 0; i < line.numel(); ++i) {
+        const double mean = options.mean.empty() ? 0 : options.mean[i % options.mean.size()];
+        const double std = options.std.empty() ? 1 : options.std[i % options.std.size()];
+        scales.push_back(static_cast<float>(1 / (bytes ? 255 * std : std)));
+        shifts.push_back(static_cast<float>(-mean / std));
+      }
+      scale = tensor(scales, line, device);
+      shift = tensor(shifts, line, device);
+    }
+    return (inputs * scale + shift).permute({0, 3, 1, 2});
+  }
+
+  const LoaderOptions options;
+  const Device device;
+  LoaderPosition position;
+  bool resuming = false;
+  Tensor scale, shift;
+
+  // The data is one of these three.
+  HostBatch on_host;
+  Samples on_device;
+  SampleFunction function;
+};
+
+struct DataLoader::Iterator::Pass {
+  explicit Pass(const std::shared_ptr<State>& shared) : state(shared), at(state->position), order(at.samples) {
+    if (!std::exchange(state->resuming, false) && at.batch > 0) finish_epoch();
+    std::iota(order.begin(), order.end(), 0);
+    if (state->options.shuffle) {
+      Generator random = generator_for(kOrder);
+      for (int64_t i = at.samples - 1; i > 0; --i) std::swap(order[i], order[random.below(i + 1)]);
+    }
+    const int64_t bytes = std::ssize(state->on_host.inputs.bytes) / state->size();
+    if (state->options.prefetch && (state->function || bytes >= kPrefetchBytes)) {
+      prefetcher.emplace(at.batch, state->size(), [this](int64_t batch) {
+        form(batch);
+        return std::exchange(formed, {});
+      });
+    }
+  }
+
+  void finish_epoch() {
+    ++at.epoch;
+    at.batch = 0;
+    state->position = at;
+  }
+
+  Generator generator_for(Use use) const { return Generator{at.seed}.fork(at.epoch).fork(use); }
+
+  void pick(int64_t batch) {
+    const int64_t first = batch * at.batch_size;
+    picks.resize(std::min(at.batch_size, at.samples - first));
+    for (size_t i = 0; i < picks.size(); ++i) picks[i] = {order[first + i]};
+    if (!augments(state->options)) return;
+    const int64_t padding = state->options.crop_padding;
+    for (Pick& pick : picks) {
+      Generator random = generator_for(kAugment).fork(pick.index);
+      pick.down = random.below(2 * padding + 1) - padding;
+      pick.right = random.below(2 * padding + 1) - padding;
+      pick.mirrored = state->options.flip && random.below(2) == 1;
+    }
+  }
+
+  // The picked samples of the user's function, in order. The picks then name those rows.
+  HostBatch call_function() {
+    const WorkerScope scope;
+    HostBatch all;
+    Sample first;
+    for (int64_t i = 0; i < std::ssize(picks); ++i) {
+      const int64_t index = std::exchange(picks[i].index, i);
+      generator() = generator_for(kSampleFunction).fork(index);
+      const Sample sample = state->function(index);
+      HostBatch one{HostRows(stored(sample.input.unsqueeze(0), state->options)), HostRows(sample.target.unsqueeze(0))};
+      if (i == 0) {
+        first = sample;
+        all = std::move(one);
+        continue;
+      }
+      for (const auto& [a, b] : {std::pair{sample.input, first.input}, std::pair{sample.target, first.target}}) {
+        require(a.shape() == b.shape() && a.dtype() == b.dtype(),
+                "DataLoader: sample {} has {} {} where the first of its batch has {} {}", index, a.dtype(), a.shape(),
+                b.dtype(), b.shape());
+      }
+      all.inputs.append(one.inputs);
+      all.targets.append(one.targets);
+    }
+    return all;
+  }
+
+  void form(int64_t batch) {
+    pick(batch);
+    const auto take_from = [&](const HostBatch& source) {
+      formed.inputs.take(source.inputs, picks, augments(state->options));
+      formed.targets.take(source.targets, picks, false);
+    };
+    if (state->function)
+      take_from(call_function());
+    else
+      take_from(state->on_host);
+  }
+
+  Samples upload(const HostBatch& batch) const {
+    return {batch.inputs.upload(state->device), batch.targets.upload(state->device)};
+  }
+
+  Samples fetch() {
+    if (prefetcher) return upload(prefetcher->next());
+    if (const auto& [inputs, targets] = state->on_device; inputs.defined()) {
+      pick(at.batch);
+      return {take(inputs, picks, augments(state->options)).to(state->device),
+              take(targets, picks, false).to(state->device)};
+    }
+    form(at.batch);
+    return upload(formed);
+  }
+
+  // Undefined tensors at the end.
+  Samples next() {
+    if (at.batch == state->size()) {
+      prefetcher.reset();
+      finish_epoch();
+      return {};
+    }
+    Samples batch = fetch();
+    ++at.batch;
+    state->position = at;
+    return {state->presented(batch.inputs), std::move(batch.targets)};
+  }
+
+  std::shared_ptr<State> state;
+  LoaderPosition at;
+  std::vector<int64_t> order;
+  // These two belong to whichever thread forms the batches.
+  std::vector<Pick> picks;
+  HostBatch formed;
+  std::optional<Prefetcher<HostBatch>> prefetcher;  // last, so that it stops first
+};
+
+DataLoader::DataLoader(const Samples& samples, const LoaderOptions& options) {
+  const auto& [inputs, targets] = samples;
+  require(inputs.dim() > 0 && targets.dim() > 0 && inputs.size(0) == targets.size(0),
+          "DataLoader: the inputs {} and the targets {} must have one row for each sample", inputs.shape(),
+          targets.shape());
+  state_ = std::make_shared<State>(inputs.size(0), options, inputs.device());
+  if (inputs.device() == Device::cpu())
+    state_->on_host = {HostRows(stored(inputs, options)), HostRows(targets)};
+  else
+    state_->on_device = {stored(inputs, options).contiguous(), targets.detach().to(inputs.device())};
+}
+
+DataLoader::DataLoader(int64_t count, SampleFunction sample, const LoaderOptions& options)
+    : state_(std::make_shared<State>(count, options, Device::cpu())) {
+  require(sample != nullptr, "DataLoader: the sample function is empty");
+  state_->function = std::move(sample);
+}
+
+int64_t DataLoader::size() const { return state_->size(); }
+LoaderPosition DataLoader::position() const { return state_->position; }
+
+void DataLoader::check(const LoaderPosition& position) const {
+  const LoaderPosition& own = state_->position;
+  require(position.samples == own.samples && position.batch_size == own.batch_size,
+          "DataLoader: the saved position is in {} samples with batches of {}, but this loader has {} and {}",
+          position.samples, position.batch_size, own.samples, own.batch_size);
+  require(position.epoch >= 0 && position.epoch < INT64_MAX / 2 && position.batch >= 0 && position.batch <= size(),
+          "DataLoader: there is no batch {} of epoch {}", position.batch, position.epoch);
+}
+
+void DataLoader::seek(const LoaderPosition& position) {
+  check(position);
+  state_->position = position;
+  state_->resuming = true;
+}
+
+DataLoader::Iterator::Iterator(const std::shared_ptr<State>& state) : pass_(std::make_unique<Pass>(state)) { ++*this; }
+DataLoader::Iterator::Iterator(Iterator&& other) noexcept = default;
+DataLoader::Iterator::~Iterator() = default;
+
+DataLoader::Iterator& DataLoader::Iterator::operator++() {
+  batch_ = {};  // held by nobody, it need not be stored by the work that is still queued
+  flush();
+  batch_ = pass_->next();
+  return *this;
+}
+
+}  // namespace heddle::data

@@ -1,0 +1,94 @@
+// DataLoader: hands out a data set in batches, one pass for each `for (auto [inputs, targets] : loader)`.
+// Its order, crops and flips are functions of (seed, epoch, index), so a pass can be resumed with the same bits.
+#pragma once
+
+#include <heddle/tensor/tensor.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace heddle::data {
+
+// A data set or a batch, with one sample in each row.
+struct Samples {
+  Tensor inputs, targets;
+};
+
+// One row of those.
+struct Sample {
+  Tensor input, target;
+};
+using SampleFunction = std::function<Sample(int64_t index)>;
+
+struct LoaderOptions {
+  int64_t batch_size = 1;
+  bool shuffle = false;
+  bool drop_last = false;               // leave out a short last batch
+  std::optional<Device> device{};       // of the batches; by default, that of the data
+  std::optional<std::uint64_t> seed{};  // by default, drawn from generator()
+  bool prefetch = true;                 // form batches on a background thread, unless they are too small to gain
+
+  // For inputs of shape (N, C, H, W), in this order. Before mean and std, u8 pixels become f32 in [0, 1].
+  int64_t crop_padding = 0;    // pad with this many zeros, then crop back at a random place
+  bool flip = false;           // mirror half of the images, left to right
+  std::vector<double> mean{};  // one a channel, or one for all
+  std::vector<double> std{};
+};
+
+// Where a loader stands. The two sizes tell whether it suits another loader.
+struct LoaderPosition {
+  std::uint64_t seed = 0;
+  int64_t epoch = 0;
+  int64_t batch = 0;  // how many this epoch has handed out
+  int64_t samples = 0;
+  int64_t batch_size = 0;
+
+  bool operator==(const LoaderPosition&) const = default;
+};
+
+// A cheap handle: copies share their position.
+class DataLoader {
+ public:
+  // Tensors on the CPU are copied. Tensors on another device stay there, and batches are formed there.
+  explicit DataLoader(const Samples& samples, const LoaderOptions& options = {});
+  // `sample` runs on the background thread, with generator() seeded for that sample.
+  DataLoader(int64_t count, SampleFunction sample, const LoaderOptions& options = {});
+
+  // Batches in one pass.
+  int64_t size() const;
+
+  LoaderPosition position() const;
+  // Makes the next loop go on from there.
+  void seek(const LoaderPosition& position);
+  // Throws what seek would.
+  void check(const LoaderPosition& position) const;
+
+  struct State;
+  struct End {};
+  class Iterator {
+   public:
+    explicit Iterator(const std::shared_ptr<State>& state);
+    Iterator(Iterator&& other) noexcept;
+    ~Iterator();
+
+    const Samples& operator*() const { return batch_; }
+    Iterator& operator++();
+    bool operator==(End /*end*/) const { return !batch_.inputs.defined(); }
+
+   private:
+    struct Pass;
+    std::unique_ptr<Pass> pass_;
+    Samples batch_;
+  };
+
+  // Each loop is a new epoch, also after one that was left early.
+  Iterator begin() const { return Iterator(state_); }
+  static End end() { return {}; }
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace heddle::data

@@ -1,0 +1,26 @@
+// Saving a model, alone or with all that is needed to resume its training, as one safetensors file.
+#pragma once
+
+#include <heddle/nn/data/loader.h>
+#include <heddle/nn/module.h>
+#include <heddle/nn/optim/optimizer.h>
+
+#include <string>
+
+namespace heddle {
+
+// What goes with the weights. An optimizer or a loader brings the calling thread's generator() along.
+struct TrainingState {
+  optim::Optimizer* optimizer = nullptr;  // which counts the steps
+  data::DataLoader* loader = nullptr;
+  StateDict* extra = nullptr;  // tensors of your own
+};
+
+// Atomic. With no training state the file holds just the weights, and PyTorch's load_state_dict takes it.
+void save(const std::string& path, const nn::Module& model, const TrainingState& state = {});
+
+// Restores the weights and the parts that are asked for, from a file of Heddle's or PyTorch's.
+// Changes nothing if it throws.
+void load(const std::string& path, const nn::Module& model, const TrainingState& state = {});
+
+}  // namespace heddle
