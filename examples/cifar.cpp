@@ -1,0 +1,129 @@
+// Classifies CIFAR-10 or Fashion-MNIST images, with a plain convolutional network or a small residual one.
+#include <fmt/core.h>
+#include <heddle/heddle.h>
+
+#include <filesystem>
+
+#include "common/run.h"
+
+using namespace heddle;
+
+namespace {
+
+struct Images {
+  data::Samples train, test;
+  std::vector<double> mean, std;  // of the training set's channels
+};
+
+Images read_images(const std::string& folder) {
+  using data::Split;
+  using std::filesystem::exists;
+  if (folder.empty()) throw Error("give --data FOLDER, or start with `./run cifar`, which fetches CIFAR-10");
+  if (exists(folder + "/data_batch_1.bin")) {
+    return {data::read_cifar10(folder, Split::train),
+            data::read_cifar10(folder, Split::test),
+            {0.4914, 0.4822, 0.4465},
+            {0.2470, 0.2435, 0.2616}};
+  }
+  if (exists(folder + "/train-images-idx3-ubyte") || exists(folder + "/train-images-idx3-ubyte.gz")) {
+    return {data::read_mnist(folder, Split::train), data::read_mnist(folder, Split::test), {0.2860}, {0.3530}};
+  }
+  throw Error(folder + " is not a folder with CIFAR-10's data_batch_1.bin or Fashion-MNIST's train-images-idx3-ubyte");
+}
+
+nn::Sequential cnn(const Shape& image) {
+  const int64_t features = 64 * (image[1] / 8) * (image[2] / 8);
+  // clang-format off
+  return nn::Sequential{nn::Conv2d(image[0], 32, 5, {.padding = 2}), nn::MaxPool2d(2),
+                        nn::Conv2d(32, 32, 5, {.padding = 2}), nn::MaxPool2d(2),
+                        nn::Conv2d(32, 64, 5, {.padding = 2}), nn::MaxPool2d(2),
+                        nn::Flatten(), nn::Linear(features, 64), nn::Linear(64, 10)};
+  // clang-format on
+}
+
+nn::Sequential conv_block(int64_t in, int64_t out) {
+  return nn::Sequential{nn::Conv2d(in, out, 3, {.padding = 1, .bias = false}), nn::BatchNorm2d(out), nn::ReLU()};
+}
+
+struct Residual : nn::Module {
+  explicit Residual(int64_t width)
+      : first(add("first", conv_block(width, width))), second(add("second", conv_block(width, width))) {}
+
+  Tensor operator()(const Tensor& x) const { return x + second(first(x)); }
+
+  nn::Sequential first, second;
+};
+
+// David Page's ResNet-9 at half its width. Scaling the logits down lets it bear a high learning rate.
+nn::Sequential resnet(const Shape& image) {
+  // clang-format off
+  return nn::Sequential{conv_block(image[0], 32),
+                        conv_block(32, 64), nn::MaxPool2d(2), Residual(64),
+                        conv_block(64, 128), nn::MaxPool2d(2),
+                        conv_block(128, 256), nn::MaxPool2d(2), Residual(256),
+                        nn::AdaptiveMaxPool2d(1), nn::Flatten(), nn::Linear(256, 10),
+                        nn::Function("Scale", [](const Tensor& x) { return x * 0.125; })};
+  // clang-format on
+}
+
+void train_classifier(const example::Flags& flags, bool residual) {
+  const Images images = read_images(flags.data);
+  data::DataLoader loader(images.train, {.batch_size = flags.batch_size.value_or(64),
+                                         .shuffle = true,
+                                         .device = flags.device,
+                                         .crop_padding = residual ? 4 : 0,
+                                         .flip = residual,
+                                         .mean = images.mean,
+                                         .std = images.std});
+  const data::DataLoader test_loader(
+      images.test, {.batch_size = 64, .device = flags.device, .mean = images.mean, .std = images.std});
+  fmt::print("{} training and {} test images\n", images.train.targets.numel(), images.test.targets.numel());
+
+  const Shape image = images.train.inputs.shape().erasing(0);
+  const nn::Sequential model = residual ? resnet(image) : cnn(image);
+  model.to(flags.device);
+  optim::SGD optimizer(model.parameters(),
+                       residual ? optim::SGDOptions{.lr = 0.1, .momentum = 0.9, .weight_decay = 5e-4, .nesterov = true}
+                                : optim::SGDOptions{.lr = 0.01});
+
+  const auto evaluate = [&]() -> example::Metrics {
+    train::Mean loss;
+    train::Mean accuracy;
+    for (auto [batch, labels] : test_loader) {
+      const Tensor logits = model(batch);
+      loss.add(cross_entropy(logits, labels), labels.size(0));
+      accuracy.add((logits.argmax(1) == labels).to(DType::f32).mean(), labels.size(0));
+    }
+    return {{"test_loss", loss.value()}, {"test_accuracy", accuracy.value()}};
+  };
+  example::Run run(flags, model, optimizer, loader, {.epochs = 10, .evaluate = evaluate});
+  if (residual) optimizer.set_schedule(optim::linear_decay(run.length(), {.warmup = run.length() / 5}));
+
+  while (run.next_epoch()) {
+    for (auto [batch, labels] : loader) {
+      optimizer.zero_grad();
+      const Tensor loss = cross_entropy(model(batch), labels);
+      loss.backward();
+      optimizer.step();
+      if (!run.step(loss, labels.size(0))) break;
+    }
+  }
+
+  // One batch with the model's answers, to check a copy of the model against.
+  const NoGrad no_grad;
+  const auto [batch, labels] = *test_loader.begin();
+  save_safetensors(run.path("sample.safetensors"), {{"images", batch}, {"labels", labels}, {"logits", model(batch)}});
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::string model = "cnn";
+  const example::Program program{
+      .name = "cifar",
+      .about = "Trains a convolutional network to classify small images.",
+      .data_help = "A folder of CIFAR-10's binary files or Fashion-MNIST's (./run fetches CIFAR-10 by default)",
+      .options = {{"--model", &model, "Three plain convolutions, or a residual network", {"cnn", "resnet"}}}};
+  return example::main(argc, argv, program,
+                       [&](const example::Flags& flags) { train_classifier(flags, model == "resnet"); });
+}

@@ -1,0 +1,50 @@
+// The command line that every example shares, and the way that each one ends.
+#pragma once
+
+#include <heddle/tensor/device.h>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace example {
+
+// What is left empty takes the example's own default.
+struct Flags {
+  std::string name;  // of the example
+  std::string data, out, weights;
+  heddle::Device device;
+  std::uint64_t seed = 0;
+  std::optional<std::int64_t> epochs, steps, batch_size;
+  std::optional<double> lr;
+  bool resume = false;
+  bool overwrite = false;
+};
+
+// A flag of one example's own.
+struct Option {
+  std::string flag;
+  std::string* value;  // which holds the default
+  std::string help;
+  std::vector<std::string> choices{};
+};
+
+struct Program {
+  std::string name;
+  std::string about;
+  std::string data_help;
+  std::vector<Option> options{};
+};
+
+// Ends the program with a message and a status other than an error's.
+struct Stop {
+  std::string message;
+  int status;
+};
+
+// Reads the flags, seeds the generator and runs `body`. An exception becomes one line and the status 1.
+int main(int argc, char** argv, const Program& program, const std::function<void(const Flags&)>& body);
+
+}  // namespace example

@@ -1,0 +1,166 @@
+#!/usr/bin/env bash
+# Usage: examples.sh TEST BIN_FOLDER. Runs one test on generated data, in a temporary folder.
+set -Eeuo pipefail
+
+root=$(cd "$(dirname "$0")/../.." && pwd)
+bin=$(cd "$2" && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+trap 'echo "failed at line $LINENO: $BASH_COMMAND" >&2' ERR
+cd "$scratch"
+
+# metric FOLDER NAME CONDITION, where the condition is on x.
+metric() {
+  awk -v name="\"$2\":" '$1 == name { x = $2 + 0; ok = ('"$3"'); print name, x } END { exit !ok }' "$1/metrics.json"
+}
+
+# fails TEXT COMMAND...: the status is 1, and the one line on standard error holds the text.
+fails() {
+  local status=0
+  "${@:2}" 2>error >/dev/null || status=$?
+  cat error
+  [[ $status == 1 && $(wc -l <error) == 1 && $(<error) == *"$1"* ]]
+}
+
+# resumes FIRST LAST COMMAND...: stopping at step FIRST and resuming to LAST gives the weights of an unbroken run.
+resumes() {
+  rm -rf whole parts
+  "${@:3}" --device cpu --epochs 4 --out whole --steps "$2"
+  "${@:3}" --device cpu --epochs 4 --out parts --steps "$1"
+  [[ $(cksum <whole/model.safetensors) != $(cksum <parts/model.safetensors) ]]
+  "${@:3}" --device cpu --epochs 4 --out parts --steps "$2" --resume
+  cmp whole/model.safetensors parts/model.safetensors
+  metric parts steps "x == $2"
+  grep -q "<polyline points='[0-9]" parts/loss.svg
+  local logs=(parts/events.out.tfevents.*)
+  [[ ${#logs[@]} == 2 ]]
+}
+
+test_demo() {
+  "$bin/demo" >shown
+  grep -q 'Try next' shown
+  metric runs/demo test_accuracy 'x > 0.97'
+  "$bin/demo" --steps 0
+  metric runs/demo-2 test_accuracy 'x < 0.6'
+  "$bin/demo" --resume --steps 3
+  metric runs/demo-2 steps 'x == 3'
+  resumes 50 57 "$bin/demo"
+
+  local before
+  before=$(cksum <whole/checkpoint.safetensors)
+  fails 'holds an earlier run' "$bin/demo" --out whole
+  fails 'not finite' "$bin/demo" --out whole --resume --lr 1e30
+  [[ $(cksum <whole/checkpoint.safetensors) == "$before" ]]
+  "$bin/demo" --out whole --overwrite --steps 1
+  metric whole steps 'x == 1'
+
+  for x in {1..20}; do echo "$x 5 $((x > 10))"; done >points
+  "$bin/demo" --data points --out mine --epochs 100
+  metric mine train_loss 'x < 0.2'
+  echo '1 2 7' >>points
+  fails "'1 2 7' is not" "$bin/demo" --data points
+  fails '--epochs' "$bin/demo" --epochs -1
+  fails 'abacus' "$bin/demo" --device abacus
+}
+
+test_ngram() {
+  resumes 7 120 "$bin/ngram"
+  metric whole parameters "x == 139 * $(wc -l <whole/vocabulary.txt) + 2688"
+
+  mkdir ptb
+  for _ in {1..100}; do echo ' a b c d e f'; done >ptb/ptb.train.txt
+  head -n 5 ptb/ptb.train.txt >ptb/ptb.valid.txt
+  "$bin/ngram" --data ptb --out treebank | tee shown
+  metric treebank val_perplexity 'x >= 1 && x < 1.1'
+  grep -q 'c d e f -> <eos>' shown
+
+  printf 'to be or\nnot to be\n' >clean.txt
+  printf '\xef\xbb\xbfto be or\r\n\r\nnot to be' >windows.txt
+  for name in clean windows; do "$bin/ngram" --data $name.txt --out $name --steps 5 --device cpu; done
+  cmp clean/model.safetensors windows/model.safetensors
+  echo word >short.txt
+  : >empty.txt
+  fails 'needs at least 3' "$bin/ngram" --data short.txt
+  fails 'has 0 words' "$bin/ngram" --data empty.txt
+  fails 'No such file' "$bin/ngram" --data missing.txt
+}
+
+# Class 0 is dark and class 1 is bright.
+make_cifar() {
+  mkdir "$1"
+  for name in data_batch_{1..5} test_batch; do
+    { printf '\0%3072s\1' '' && printf '%3072s' '' | tr ' ' '~'; } >"$1/$name.bin"
+  done
+}
+
+test_cifar() {
+  make_cifar images
+  resumes 2 7 "$bin/cifar" --data images --batch-size 2 --lr 0.05
+  metric whole parameters 'x == 145578'
+  metric whole test_accuracy 'x == 1'
+  "$bin/cifar" --data images --out copy --epochs 0 --seed 9 --device cpu --weights whole/model.safetensors
+  cmp whole/sample.safetensors copy/sample.safetensors
+  fails 'missing: 0.0.weight' "$bin/cifar" --data images --out whole --resume --model resnet
+  resumes 1 2 "$bin/cifar" --data images --batch-size 2 --model resnet
+
+  mkdir fashion
+  for split in train t10k; do
+    printf '\0\0\x08\3\0\0\0\2\0\0\0\x1c\0\0\0\x1c%1568s' '' | gzip >fashion/$split-images-idx3-ubyte.gz
+    printf '\0\0\x08\1\0\0\0\2\4\4' >fashion/$split-labels-idx1-ubyte
+  done
+  "$bin/cifar" --data fashion --out clothes --steps 5 --lr 0.1
+  metric clothes test_accuracy 'x == 1'
+  fails 'nowhere is not a folder' "$bin/cifar" --data nowhere
+}
+
+test_signals() {
+  local signal pid status steps
+  for signal in INT TERM; do
+    "$bin/demo" --device cpu --epochs 100000 --out $signal >$signal.log &
+    pid=$!
+    until grep -qs '^epoch' $signal.log; do
+      kill -0 $pid
+      sleep 0.01
+    done
+    kill -s $signal $pid
+    status=0
+    wait $pid || status=$?
+    [[ $status == $((128 + $(kill -l $signal))) ]]
+    steps=$(awk '/"steps"/ { print $2 + 10 }' $signal/metrics.json)
+    "$bin/demo" --device cpu --epochs 100000 --steps "$steps" --out $signal --resume >$signal.log
+    grep -q "resuming at step $((steps - 10))" $signal.log
+    "$bin/demo" --device cpu --epochs 100000 --steps "$steps" --out $signal-whole >/dev/null
+    cmp $signal/model.safetensors $signal-whole/model.safetensors
+  done
+}
+
+test_fetch() {
+  mkdir mirror
+  make_cifar cifar-10-batches-bin
+  tar czf mirror/cifar-10-binary.tar.gz cifar-10-batches-bin
+  echo 'some words' >mirror/ptb.train.txt
+  cat >catalog.cmake <<END
+include("$root/cmake/datasets.cmake")
+set(cifar_files cifar-10-binary.tar.gz $(md5sum <mirror/cifar-10-binary.tar.gz | cut -d ' ' -f 1))
+set(ptb_files ptb.train.txt $(sha256sum <mirror/ptb.train.txt | cut -d ' ' -f 1))
+END
+  export HEDDLE_DATA="$scratch/my data" HEDDLE_MIRROR=file://$scratch/mirror
+
+  # Against the real checksums these files are damaged, and nothing may be left of them.
+  "$root/run" fetch cifar 2>error && false
+  grep -q checksum error
+  HEDDLE_MIRROR=file://$scratch/nowhere "$root/run" fetch ptb 2>error && false
+  grep -q offline error
+  [[ -z $(ls -A "$HEDDLE_DATA") ]]
+
+  for name in cifar ptb; do
+    cmake -DNAME=$name "-DDESTINATION=$HEDDLE_DATA" "-DMIRROR=$HEDDLE_MIRROR" -DCATALOG=catalog.cmake \
+      -P "$root/cmake/fetch.cmake"
+  done
+  diff -r cifar-10-batches-bin "$HEDDLE_DATA/cifar-10-batches-bin"
+  cmp mirror/ptb.train.txt "$HEDDLE_DATA/ptb/ptb.train.txt"
+  rm -r mirror
+  [[ $("$root/run" fetch cifar) == "$HEDDLE_DATA/cifar-10-batches-bin" ]]
+}
+
+"test_$1"
