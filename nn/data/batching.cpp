@@ -57,7 +57,8 @@ void HostRows::append(const HostRows& other) {
 
 Tensor take(const Tensor& source, std::span<const Pick> picks, bool images) {
   std::vector<int64_t> numbers;
-  for (const Pick& pick : picks) numbers.insert(numbers.end(), {pick.index, pick.down, pick.right, pick.mirrored});
+  for (const Pick& pick : picks)
+    numbers.insert(numbers.end(), {pick.index, pick.down, pick.right, pick.mirrored ? 1 : 0});
   const Tensor table = tensor(numbers, {std::ssize(picks), 4}, source.device());
   if (!images) return index_select(source, 0, table.select(1, 0));
 
