@@ -22,6 +22,10 @@ Tensor pad_dimension(const Tensor& x, int dim, int64_t before, int64_t after, co
     if (after > 0) parts.push_back(border(after));
     return parts.size() == 1 ? parts[0] : cat(parts, dim);
   }
+  if (options.mode == PadMode::circular && cut_before + cut_after > 0) {  // what is cropped does not come round again
+    return pad_dimension(x.slice(dim, cut_before, size - cut_after), dim, before + cut_before, after + cut_after,
+                         options);
+  }
   const Tensor i = arange(-before, size + after, 1, x.device());
   require(size > 0, "pad: dimension {} of {} has nothing to repeat", dim, x.shape());
   if (options.mode == PadMode::replicate) return index_select(x, dim, clamp(i, 0, size - 1));
