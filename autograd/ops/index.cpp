@@ -93,6 +93,8 @@ Tensor embedding(const Tensor& indices, const Tensor& table, std::optional<int64
   Tensor rows = select_slices("embedding", table, 0, indices);
   if (!padding_idx) return rows;
   const int64_t padding = *padding_idx < 0 ? *padding_idx + table.size(0) : *padding_idx;
+  require(padding >= 0 && padding < table.size(0), "embedding: the padding index {} is not a row of {}", *padding_idx,
+          table.shape());
   return where((indices == padding).unsqueeze(-1), rows.detach(), rows);
 }
 
