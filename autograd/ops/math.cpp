@@ -255,8 +255,9 @@ Tensor erf(const Tensor& x) {
 }
 
 Tensor lerp(const Tensor& a, const Tensor& b, TensorOrScalar weight) {
-  return pointwise(
-      "lerp", [](Expr a, Expr b, Expr weight) { return a + weight * (b - a); }, a, b, weight);
+  // Each half counts from its own end, so that both ends are exact.
+  const auto between = [](Expr a, Expr b, Expr w) { return where(w < 0.5, a + w * (b - a), b - (1 - w) * (b - a)); };
+  return pointwise("lerp", between, a, b, weight);
 }
 
 bool equal(const Tensor& a, const Tensor& b) { return a.shape() == b.shape() && (a == b).all().item<bool>(); }
