@@ -49,6 +49,7 @@ struct Leaf : Node {
   bool grad_is_own = false;   // it is dense, and no other tensor shares it
   bool optimized = false;     // some optimizer lists it
   bool replaced = false;      // its layer has been taken out of its model
+  bool rebindable = false;    // its module's handle has been assigned over, and the members follow
   std::weak_ptr<void> owner;  // the state of the module that added it
 };
 

@@ -121,6 +121,15 @@ void note(std::string& list, const std::string& item) { list += (list.empty() ? 
 
 }  // namespace
 
+Parameter& Parameter::operator=(const Parameter& other) {
+  if (this == &other) return *this;
+  const Leaf* leaf = defined() ? leaf_of(*this) : nullptr;
+  require(leaf == nullptr || leaf->owner.expired() || leaf->rebindable || (other.defined() && leaf_of(other) == leaf),
+          "=: its module would keep the old weight; use tie(a, b) to share one, or a.assign(b) to copy its values");
+  Tensor::operator=(other);
+  return *this;
+}
+
 Module::Module(std::string label) : state_(std::make_shared<State>()) { state_->label = std::move(label); }
 
 Module& Module::operator=(const Module& other) {
@@ -129,6 +138,7 @@ Module& Module::operator=(const Module& other) {
           state_->label);
   for (const State::Entry& entry : state_->entries) {  // the members are about to be assigned too
     if (entry.layer != nullptr && entry.layer->parent.lock() == state_) entry.layer->parent.reset();
+    if (entry.layer == nullptr) leaf_of(entry.tensor)->rebindable = true;
   }
   state_ = other.state_;
   return *this;

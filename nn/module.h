@@ -26,8 +26,11 @@ class Parameter : public Tensor {
  public:
   Parameter() = default;
   explicit Parameter(Tensor tensor) : Tensor(std::move(tensor)) {}
+  Parameter(const Parameter&) = default;
   // `layer.weight = x` would leave the module with the old weight. Use weight.assign(x), or tie.
   Parameter& operator=(const Tensor&) = delete;
+  // For a member's first value. Over one that a module has added, it is an error.
+  Parameter& operator=(const Parameter& other);
 };
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
