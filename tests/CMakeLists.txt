@@ -3,7 +3,7 @@ find_package(Catch2 REQUIRED)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support OBJECT ${support_sources})
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(test_support PUBLIC heddle Catch2::Catch2 fmt::fmt)
+target_link_libraries(test_support PUBLIC heddle Catch2::Catch2 fmt::fmt hwy::hwy)
 target_compile_definitions(test_support PUBLIC HEDDLE_CATCH_MAJOR=${Catch2_VERSION_MAJOR})
 # The library is what has to be fast. Optimising the tests too would triple their build time.
 target_compile_options(test_support PUBLIC -O0)

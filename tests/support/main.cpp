@@ -1,4 +1,5 @@
-// The entry point of every test program.
+// The entry point of every test program. HEDDLE_TEST_SIMD=SSE4 (or another of Highway's names) makes the CPU backend
+// use that instruction set, and not the best one that the processor has.
 #if HEDDLE_CATCH_MAJOR >= 3
 #include <catch2/catch_session.hpp>
 #else
@@ -6,4 +7,30 @@
 #include <catch2/catch.hpp>
 #endif
 
-int main(int argc, char** argv) { return Catch::Session().run(argc, argv); }
+#include <hwy/targets.h>
+
+#include <cstdlib>
+#include <iostream>
+#include <string_view>
+
+namespace {
+
+bool choose_instruction_set(std::string_view name) {
+  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+    if (name != hwy::TargetName(target)) continue;
+    hwy::SetSupportedTargetsForTest(target);
+    return true;
+  }
+  std::cerr << "HEDDLE_TEST_SIMD: " << name << " cannot run here. These can:";
+  for (const auto target : hwy::SupportedAndGeneratedTargets()) std::cerr << ' ' << hwy::TargetName(target);
+  std::cerr << '\n';
+  return false;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const char* simd = std::getenv("HEDDLE_TEST_SIMD");
+  if (simd != nullptr && !choose_instruction_set(simd)) return EXIT_FAILURE;
+  return Catch::Session().run(argc, argv);
+}

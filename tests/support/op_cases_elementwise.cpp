@@ -139,6 +139,7 @@ void add_arithmetic(OpTable& t) {
   }
   t.add("lerp", [](In x) { return lerp(x[0], x[1], x[2]); })
       .gives({reals({1, 2}), reals({5, 0}), number(0.25)}, reals({2, 1.5}))
+      .gives({number(1e8), number(1), number(1)}, number(1))
       .on({noise({3, 4}), noise({4}), noise({3, 1})});
 }
 
@@ -248,7 +249,7 @@ void add_user_functions(OpTable& t) {
       .large({noise({17, 97})});
 
   const auto mixed = elementwise("mixed", [](Expr a, Expr b, Expr k, Expr scale) {
-    return where((k % 2 == 0 && !(a > b)) || k / 3 >= 2, fma(a, b, scale), clamp(a, -b, b) * floating(k));
+    return where((k % 2 == 0 && !(a > b)) || k / 3 >= 2, fma(a, b, scale), clamp(a, -b, b) * k);
   });
   t.add("user: floats, integers and a number", [mixed](In x) { return mixed(x[0], x[1], x[2], 0.5); })
       .gives({reals({1, 3, 3}), number(2), ints({2, 3, 7})}, reals({2.5, 6, 6.5}))
@@ -263,7 +264,7 @@ void add_user_functions(OpTable& t) {
       .large({noise({130, 513}), indices({130, 513}, 1000), noise({1000})});
 
   // floor has no gradient of its own, so only the slope can make this one right.
-  const auto sloped = elementwise("sloped", [](Expr x) { return with_slope(floor(x) + x % 1, x, 1) * x; });
+  const auto sloped = elementwise("sloped", [](Expr x) { return with_slope(floor(x * 0x1p60) / 0x1p60, x, 1) * x; });
   t.add("user: with_slope", [sloped](In x) { return sloped(x[0]); })
       .gives({reals({1.5, -0.25})}, reals({2.25, 0.0625}))
       .on({noise({3, 4})});

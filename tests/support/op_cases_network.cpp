@@ -68,16 +68,17 @@ void add_convolutions(OpTable& t) {
   for (const int64_t kernel : {3, 5}) {
     for (const int64_t padding : {int64_t{0}, kernel / 2, kernel}) {
       OpCase& c = conv("conv2d, Winograd " + to_string(Shape{kernel, padding}), {.padding = padding});
-      c.large(conv_sample({1, 16, 5, 6}, {16, 16, kernel, kernel})).within(kWinogradUlps);
+      const int64_t side = 13 + kernel - 2 * padding;  // for a result of 14 x 13
+      c.large(conv_sample({1, 16, side, side - 1}, {16, 16, kernel, kernel})).within(kWinogradUlps);
       if (padding != kernel / 2) continue;
       c.large(conv_sample({3, 17, 9, 7}, {19, 17, kernel, kernel}));
-      c.large(conv_sample({2, 32, 1, 3}, {48, 32, kernel, kernel}));
+      c.large(conv_sample({16, 16, 3, 3}, {33, 16, kernel, kernel}));
     }
   }
   const auto pooled = [](In x) { return max_pool2d(conv2d(x[0], x[1], x[2], {.padding = 2}), 2); };
   t.add("conv2d, then max_pool2d", pooled)
       .large(conv_sample({3, 3, 12, 9}, {32, 3, 5, 5}))
-      .large(conv_sample({2, 16, 8, 8}, {16, 16, 5, 5}))
+      .large(conv_sample({4, 16, 8, 8}, {16, 16, 5, 5}))
       .within(kWinogradUlps);
 
   conv("conv1d", {})
@@ -156,6 +157,7 @@ void add_norms(OpTable& t) {
       .gives({counted(4)}, reals({-1.3416354, -0.4472118, 0.4472118, 1.3416354}))
       .on({noise({3, 5})})
       .large({noise({2, 7, 130})});
+  layer.large({noise({1100, 7}), noise(7), noise(7)});
 
   t.add("batch_norm, training", [](In x) { return batch_norm(x[0], {}, {}, x[1], x[2], true, 0.1, 3); })
       .gives({reals({2, 1}, {1, 3}), reals({2}), reals({10})}, reals({2, 1}, {9, 11}))

@@ -35,7 +35,7 @@ void add_fold(OpTable& t, const Fold& fold) {
     const bool keepdim = dims.size() == 2 || dims == Dims{1};
     OpCase& c = t.add(fold.name + (" over " + to_string(dims)),
                       [op = fold.op, dims, keepdim](In x) { return op(x[0], dims, keepdim); });
-    c.on({values({3, 2, 4})}).large({values({7, 17, 9})});
+    c.on({values({3, 4, 3})}).large({values({7, 17, 9})});
     c.integers = fold.integers;
     c.refuses_empty = fold.chooses && (dims.empty() || dims.contains(0));
     if (dims == Dims{1}) c.gives({reals({2, 3}, {3, -4, 0, 1, 2, 2})}, {{2, 1}, fold.rows, fold.dtype});
@@ -185,8 +185,8 @@ void add_products(OpTable& t) {
                         .large({noise({97, 130}), noise(130)})
                         .with_integers();
   // Each size takes each place, because the gradients are the other two arrangements.
-  const std::vector<Shape> sizes{{1, 1, 1},    {1, 513, 97}, {97, 513, 1}, {130, 1, 513}, {7, 17, 97},   {6, 256, 16},
-                                 {17, 513, 7}, {513, 7, 17}, {12, 32, 64}, {7, 130, 513}, {97, 257, 130}};
+  const std::vector<Shape> sizes{{1, 1, 1},    {1, 513, 97}, {97, 513, 1}, {130, 1, 513}, {7, 17, 97},    {6, 256, 16},
+                                 {17, 513, 7}, {513, 7, 17}, {12, 32, 64}, {7, 130, 513}, {97, 257, 130}, {801, 9, 33}};
   for (const Shape& s : sizes) product.large({noise({s[0], s[1]}), noise({s[1], s[2]})});
 
   t.add("linear", [](In x) { return linear(x[0], x[1], x[2]); })

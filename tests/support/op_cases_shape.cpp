@@ -124,6 +124,7 @@ void add_copies(OpTable& t) {
 void add_joins(OpTable& t) {
   t.add("cat", [](In x) { return cat(x); })
       .gives({reals({1, 2}), counted(0), ints({3})}, counted(3))
+      .on({noise({2, 3}), noise({2, 3})})
       .on({noise({2, 3}), noise({1, 3}), noise({4, 3})})
       .with_integers();
   t.add("cat, dimension 1",

@@ -1,0 +1,298 @@
+// Seeded random programs, which reach the mixes of fusion, reuse and caching that nobody thought to write down.
+// HEDDLE_TEST_PROGRAMS sets how many run, and HEDDLE_TEST_FIRST_PROGRAM the first seed.
+#include <cstdlib>
+
+#include "support/everywhere.h"
+#include "support/op_cases.h"
+
+namespace heddle::test {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+// A training loop of a sort, over a pool of matrices. Its structure comes from the seed alone. Its data, host numbers
+// and view offsets come from the round too, so a second round meets cached plans with new arguments.
+class RandomProgram {
+ public:
+  // Unless it is `rough`, each step is smooth or has exact operands, so that rounding errors stay small.
+  RandomProgram(int64_t seed, int round, Device device, bool rough)
+      : structure_{static_cast<std::uint64_t>(seed)}, values_(structure_.fork(round)), device_(device), rough_(rough) {
+    large_ = one_in(50);
+    manual_seed(values_.next());
+  }
+
+  // Everything that the program read, or still held at its end.
+  Tensors run() {
+    scratch_ = leaf({12, 12});
+    for (int i = 0; i < 2; ++i) {
+      weights_.push_back(leaf({size(), size()}).requires_grad_());
+      moments_.push_back(zeros_like(weights_.back()));
+    }
+    for (int64_t phases = large_ ? 1 : 1 + below(3); phases > 0; --phases) {
+      pool_.insert(pool_.end(), weights_.begin(), weights_.end());
+      for (int64_t steps = 3 + below(large_ ? 6 : 25); steps > 0; --steps) step();
+      learn();
+    }
+    for (const Tensors& tensors : {pool_, weights_, moments_, Tensors{scratch_}}) {
+      for (const Tensor& x : tensors) seen_.push_back(x.detach());
+    }
+    flush();
+    return seen_;
+  }
+
+ private:
+  int64_t below(int64_t bound) { return structure_.below(bound); }
+  bool one_in(int64_t count) { return below(count) == 0; }
+  int64_t size() {
+    constexpr std::array kSizes{1, 2, 3, 4, 4, 4, 6, 6, 17, 35};
+    return large_ && !one_in(4) ? 257 : kSizes.at(below(kSizes.size()));
+  }
+  double number() { return static_cast<double>(values_.below(17) - 8) / 8; }
+
+  // Multiples of 1/8, on which a little arithmetic is exact.
+  Tensor leaf(const Shape& shape) {
+    std::vector<float> values(shape.numel());
+    for (float& value : values) value = static_cast<float>(number());
+    return tensor(values, shape, device_);
+  }
+  Tensor places(const Shape& shape, int64_t bound) { return indices(shape, bound).make(device_, DType::f32, values_); }
+
+  // Recent results are the likeliest, and are often dropped, which makes chains.
+  Tensor take() {
+    const int64_t place = one_in(2) ? std::ssize(pool_) - 1 : below(std::ssize(pool_));
+    Tensor x = pool_[place];
+    if (pool_.size() > 2 && !one_in(3)) pool_.erase(pool_.begin() + place);
+    return x;
+  }
+
+  // Something that broadcasts to `shape`.
+  Tensor partner(const Shape& shape) {
+    const int64_t first = below(std::ssize(pool_));
+    for (size_t i = 0; i < pool_.size(); ++i) {
+      const Tensor& x = pool_[(first + i) % pool_.size()];
+      if (broadcasts_to(x.shape(), shape)) return x;
+      if (broadcasts_to(x.mT().shape(), shape)) return x.mT();
+    }
+    if (one_in(4)) return full(shape, number(), {.device = device_});
+    return leaf(one_in(2) ? shape : shape.with(static_cast<int>(below(2)), 1));
+  }
+
+  // A window whose place is an argument of the plan.
+  Tensor window(const Tensor& x, const Shape& shape) {
+    const Tensor rows = x.narrow(0, values_.below(x.size(0) - shape[0] + 1), shape[0]);
+    return rows.narrow(1, values_.below(x.size(1) - shape[1] + 1), shape[1]);
+  }
+  Shape part_of(const Tensor& x) { return {1 + below(x.size(0)), 1 + below(x.size(1))}; }
+
+  void step() {
+    const Tensor x = take();
+    switch (below(16)) {
+      case 0:
+      case 1:
+      case 2: pool_.push_back(view(x)); break;
+      case 3: pool_.push_back(product(x)); break;
+      case 4:
+      case 5: pool_.push_back(reduction(x)); break;
+      case 6: pool_.push_back(rearranged(x)); break;
+      case 7: pool_.push_back(discontinuous(x)); break;
+      case 8:
+      case 9: pool_.push_back(assigned(x)); break;
+      case 10: observe(x); break;
+      default: pool_.push_back(arithmetic(x));
+    }
+  }
+
+  Tensor arithmetic(const Tensor& x) {
+    const Tensor y = partner(x.shape());
+    switch (below(10)) {
+      case 0: return (x + y) * 0.5;
+      case 1: return number() - x;
+      case 2: return x * tanh(y);
+      case 3: return x / (square(y) + 1);
+      case 4: return sigmoid(x) * number();
+      case 5: return sin(y) - exp(-square(x));
+      case 6: return dropout(x, 0.25);
+      case 7: return lerp(x, y, number() / 2);
+      case 8: return where(leaf(x.shape()) > 0, x, y);
+      default: return gelu(x) + rand_like(y);
+    }
+  }
+
+  Tensor view(const Tensor& x) {
+    const int64_t dim = below(2);
+    switch (below(6)) {
+      case 0: return x.mT();
+      case 1: return window(x, part_of(x));
+      case 2: return x.slice(dim, 0, INT64_MAX, 2);
+      case 3: return x.narrow(dim, values_.below(x.size(dim)), 1).expand(x.shape());
+      case 4: return x.reshape({x.size(1), x.size(0)});
+      default: return x.size(1) % 2 == 0 ? x.unflatten(1, {2, -1}).permute({1, 0, 2}).flatten(0, 1) : x.contiguous();
+    }
+  }
+
+  Tensor product(const Tensor& x) {
+    const int64_t depth = x.size(1);
+    const Shape shape{large_ ? 7 : size(), depth};
+    const Tensor weight = partner(shape).expand(shape);
+    switch (below(3)) {
+      case 0: return matmul(x, weight.mT()) / depth;
+      case 1: return tanh(linear(x / depth, weight, leaf(shape[0])));
+      default: return matmul(weight / depth, x.mT());
+    }
+  }
+
+  Tensor reduction(const Tensor& x) {
+    const int64_t dim = below(2);
+    switch (below(8)) {
+      case 0: return x.mean(dim, true);
+      case 1: return x - x.mean(dim, true);
+      case 2: return x.mean({}, true);
+      case 3: return softmax(x, dim);
+      case 4: return log_softmax(x, dim) / 4;
+      case 5: return cumsum(x, dim) / x.size(dim);
+      case 6: return layer_norm(x, x.size(1), {}, {}, 1);
+      default: return cross_entropy(x, places(x.size(0), x.size(1)), {.reduction = Reduction::none}).unsqueeze(1) / 4;
+    }
+  }
+
+  Tensor rearranged(const Tensor& x) {
+    const int dim = static_cast<int>(below(2));
+    switch (below(5)) {
+      case 0: return x.size(dim) > 40 ? roll(x, 3, dim) : cat({x, partner(x.shape()).expand(x.shape())}, dim);
+      case 1: return gather(x, dim, places(x.shape(), x.size(dim)));
+      case 2: return index_select(x, dim, places(size(), x.size(dim)));
+      case 3: return scatter_sum(x.shape(), dim, places(x.shape(), x.size(dim)), x) / 2;
+      default: return pad(x, {1, 0, 0, 1}, {.value = number()});
+    }
+  }
+
+  Tensor discontinuous(const Tensor& x) {
+    const Tensor y = rough_ ? x : leaf(x.shape()) * 1.5 + number();
+    switch (below(7)) {
+      case 0: return ((y * 1.375).to(DType::bf16) * 1.625).to(DType::f32) - x / 2;
+      case 1: return (y * 8).to(DType::i32) % 3 * x / 2;
+      case 2: return ((abs(y) * 8).to(DType::u8) * 77).to(DType::f32) / 256 - x;
+      case 3: return (y > 0) * x;
+      case 4: return relu(y) - x / 2;
+      case 5: return y.amax(below(2), true) - x / 2;
+      default: return gather(x, 1, argsort(y));
+    }
+  }
+
+  // Nothing saves a target for backward before the write, which would be an error.
+  Tensor assigned(const Tensor& x) {
+    const bool lasting = one_in(2);
+    const Tensor target = lasting ? scratch_ : x.detach() * number();
+    const Shape shape = part_of(target);
+    const Tensor before = target + number();
+    switch (below(7)) {
+      case 0: target.assign(target * 0.5 + partner(target.shape()).detach()); break;
+      case 1: window(target, shape).assign(number()); break;
+      case 2: window(target, shape).assign(partner(shape).detach()); break;
+      case 3: {
+        const Tensor source = window(target, shape);
+        window(target, shape).assign(one_in(2) ? source : tanh(source));
+        break;
+      }
+      case 4: target.assign(target.mT().reshape(target.shape())); break;
+      case 5:
+        target.assign(target.size(1) > 40 ? target[0] : matmul(target, leaf({target.size(1), target.size(1)}) / 8));
+        break;
+      default: {
+        static const auto mix = elementwise("mix", [](Expr a, Expr b, Expr c) { return std::vector{b - c, a * c}; });
+        const Tensor other = before * 0.5;
+        mix.update(target, other, tanh(target[0]));
+        pool_.push_back(other);
+      }
+    }
+    if (one_in(2)) pool_.push_back(before);
+    return lasting ? target - 0.25 : target + x;
+  }
+
+  void observe(const Tensor& x) {
+    switch (below(4)) {
+      case 0: flush(); break;
+      case 1: seen_.push_back(tensor(x.to_vector<float>())); break;
+      case 2: seen_.push_back(tensor(x.mean().item<float>())); break;
+      default: seen_.push_back(x.detach() * 1);
+    }
+  }
+
+  // A backward pass and an update, after which the old graph and the views of the weights must go.
+  void learn() {
+    Tensor loss = weights_[0].mean() * number();
+    for (const Tensor& x : pool_) {
+      if (!one_in(3)) loss = loss + (one_in(2) ? x * leaf(x.shape()) : square(x)).mean();
+    }
+    loss.backward();
+    if (one_in(2)) seen_.push_back(loss.detach());
+    Tensors kept;
+    for (const Tensor& x : pool_) {
+      if (one_in(3)) kept.push_back(x.detach().clone());
+    }
+    pool_ = kept;
+    static const auto rule = elementwise("rule", [](Expr w, Expr m, Expr g, Expr rate) {
+      return std::vector{w - rate * (m + g), m / 2 + g};
+    });
+    const NoGrad no_grad;
+    for (size_t i = 0; i < weights_.size(); ++i) {
+      const Tensor gradient = weights_[i].grad();
+      if (!gradient.defined()) continue;
+      if (one_in(2))
+        rule.update(weights_[i], moments_[i], gradient, number() / 8);
+      else
+        weights_[i].assign(weights_[i] - number() / 8 * gradient);
+      if (one_in(3)) seen_.push_back(gradient);
+      weights_[i].set_grad({});
+    }
+    if (one_in(2)) flush();
+  }
+
+  Generator structure_, values_;
+  Device device_;
+  bool rough_;
+  bool large_ = false;
+  Tensor scratch_;
+  Tensors pool_, weights_, moments_, seen_;
+};
+
+int64_t from_environment(const char* name, int64_t otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoll(text) : otherwise;
+}
+
+// Calls check(run), where run(device, rough) runs one program.
+template <class Check>
+void for_each_program(const Check& check) {
+  const int64_t first = from_environment("HEDDLE_TEST_FIRST_PROGRAM", 0);
+  for (int64_t seed = first; seed < first + from_environment("HEDDLE_TEST_PROGRAMS", 300); ++seed) {
+    for (const int round : {0, 1}) {
+      for (const Device device : devices_under_test()) {
+        INFO("program " << seed << ", round " << round << ", on " << device);
+        check(device, [&](Device where, bool rough, bool immediate) {
+          const Immediate mode(immediate);
+          return RandomProgram(seed, round, where, rough).run();
+        });
+      }
+    }
+  }
+}
+
+// Values stay near 1, and some tens of steps each add an ulp or two.
+constexpr Tolerance kRounding{.ulps = 32, .least_scale = 1};
+
+TEST_CASE("random programs give the same results queued and immediate", "[random]") {
+  for_each_program([](Device device, const auto& run) {
+    const bool exact = is_host(device);
+    CHECK(matches(run(device, exact, false), run(device, exact, true), exact ? kSameBits : kRounding));
+  });
+}
+
+TEST_CASE("random programs match the reference", "[random]") {
+  for_each_program([](Device device, const auto& run) {
+    CHECK(matches(run(device, false, false), run(Device::reference(), false, false), kRounding));
+  });
+}
+
+}  // namespace
+}  // namespace heddle::test
