@@ -11,10 +11,8 @@ namespace {
 const double kLn2 = std::log(2);
 const double kLn3 = std::log(3);
 
-// A weight's gradient sums some thousand terms.
-constexpr double kConvolutionUlps = 32;
 // Winograd's transforms scale terms by up to 8 along each axis, and their sums then cancel.
-constexpr double kWinogradUlps = 128;
+constexpr double kWinogradUlps = 64;
 
 Tensor optional(In x, size_t i) { return i < x.size() ? x[i] : Tensor(); }
 
@@ -28,7 +26,7 @@ void add_convolutions(OpTable& t) {
     const auto op = [options](In x) {
       return (x[1].dim() == 3 ? conv1d : conv2d)(x[0], x[1], optional(x, 2), options);
     };
-    return t.add(name, op).within(kConvolutionUlps);
+    return t.add(name, op);
   };
   const Data image = counted({1, 3, 3});
   const Data filter = counted({1, 1, 2, 2});
