@@ -10,7 +10,6 @@
 #include <cerrno>
 #include <chrono>
 #include <cstring>
-#include <protozero/pbf_writer.hpp>
 
 namespace heddle::train {
 namespace {
@@ -21,26 +20,32 @@ constexpr int kSummaryValue = 1;
 constexpr int kValueTag = 1;
 constexpr int kValueNumber = 2;
 constexpr int kSessionStatus = 1;
-constexpr int kStatusStart = 1;
+constexpr std::int64_t kStatusStart = 1;
 
 std::int64_t nanoseconds_now() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-}
-
-template <class Fill>
-std::string event(std::int64_t step, const Fill& fill) {
-  std::string bytes;
-  protozero::pbf_writer writer(bytes);
-  writer.add_double(kWallTime, 1e-9 * static_cast<double>(nanoseconds_now()));
-  writer.add_int64(kStep, step);
-  fill(writer);
-  return bytes;
 }
 
 template <class T>
 std::string bytes_of(T number) {
   const auto bytes = std::bit_cast<std::array<char, sizeof(T)>>(number);
   return {bytes.begin(), bytes.end()};
+}
+
+// Protobuf's wire format, as far as these few fields need it: a field is its number, its wire type and its value.
+std::string varint(std::uint64_t value) {
+  const auto low = static_cast<char>(value & 0x7FU);
+  return value < 0x80 ? std::string(1, low) : static_cast<char>(low | 0x80) + varint(value >> 7U);
+}
+std::string field(int number, std::int64_t value) { return varint(number << 3) + varint(value); }
+std::string field(int number, double value) { return varint(number << 3 | 1) + bytes_of(value); }
+std::string field(int number, const std::string& value) {
+  return varint(number << 3 | 2) + varint(value.size()) + value;
+}
+std::string field(int number, float value) { return varint(number << 3 | 5) + bytes_of(value); }
+
+std::string event(std::int64_t step, const std::string& content) {
+  return field(kWallTime, 1e-9 * static_cast<double>(nanoseconds_now())) + field(kStep, step) + content;
 }
 
 // The checksum is CRC-32C, rotated and offset.
@@ -59,21 +64,15 @@ SummaryWriter::SummaryWriter(const std::string& folder, SummaryOptions options) 
   path_ = message("{}/events.out.tfevents.{:010}.{:09}.{}", folder, now / 1'000'000'000, now % 1'000'000'000, getpid());
   file_.reset(std::fopen(path_.c_str(), "wbxe"));
   if (file_ == nullptr) fail("SummaryWriter: cannot write {}: {}", path_, std::strerror(errno));
-  write(event(0, [](protozero::pbf_writer& e) { e.add_string(kFileVersion, "brain.Event:2"); }));
+  write(event(0, field(kFileVersion, "brain.Event:2")));
   // Every file has a start, because TensorBoard purges nothing at the first one that it meets.
-  write(event(options.purge_step, [](protozero::pbf_writer& e) {
-    protozero::pbf_writer(e, kSessionLog).add_enum(kSessionStatus, kStatusStart);
-  }));
+  write(event(options.purge_step, field(kSessionLog, field(kSessionStatus, kStatusStart))));
 }
 
 void SummaryWriter::scalar(const std::string& tag, double value, std::int64_t step) {
   require(utf8::is_valid(tag.begin(), tag.end()), "SummaryWriter: a tag is not UTF-8");
-  write(event(step, [&](protozero::pbf_writer& e) {
-    protozero::pbf_writer summary(e, kSummary);
-    protozero::pbf_writer entry(summary, kSummaryValue);
-    entry.add_string(kValueTag, tag);
-    entry.add_float(kValueNumber, static_cast<float>(value));
-  }));
+  const std::string entry = field(kValueTag, tag) + field(kValueNumber, static_cast<float>(value));
+  write(event(step, field(kSummary, field(kSummaryValue, entry))));
 }
 
 void SummaryWriter::write(const std::string& event) {
