@@ -72,22 +72,24 @@ HWY_INLINE Vector on_floats(Vector a, Vector b, Vector c) {
   switch (op) {
     case Op::neg: return hn::Neg(a);
     case Op::abs: return hn::Abs(a);
-    case Op::floor: return hn::Floor(a);
-    case Op::ceil: return hn::Ceil(a);
-    case Op::round:
+    case Op::floor: return hn::CopySign(hn::Floor(a), a);
+    case Op::ceil: return hn::CopySign(hn::Ceil(a), a);
+    case Op::round:  // Highway's one-lane Round adds a half, which rounds twice
       return patched(hn::Round(a), hn::FirstN(kFloats, kLanes > 1 ? kLanes : 0), a, a,
                      [](float x, float) { return std::nearbyint(x); });
     case Op::sqrt: return hn::Sqrt(a);
     case Op::exp: return exponential(a);
     case Op::expm1:
-      return patched(hn::Expm1(kFloats, a), hn::Le(a, splat(88)), a, a, [](float x, float) { return std::expm1(x); });
+      return patched(hn::CopySign(hn::Expm1(kFloats, a), a), hn::Le(a, splat(88)), a, a,
+                     [](float x, float) { return std::expm1(x); });
     case Op::log:
       return patched(hn::Log(kFloats, a), between(2e-38F, a, 3e38F), a, a, [](float x, float) { return std::log(x); });
     case Op::log1p:
       return patched(hn::Log1p(kFloats, a), between(-0.999F, a, 1e30F), a, a,
                      [](float x, float) { return std::log1p(x); });
     case Op::sin:
-      return patched(hn::Sin(kFloats, a), between(-1000, a, 1000), a, a, [](float x, float) { return std::sin(x); });
+      return patched(hn::IfThenElse(hn::Eq(a, splat(0)), a, hn::Sin(kFloats, a)), between(-1000, a, 1000), a, a,
+                     [](float x, float) { return std::sin(x); });
     case Op::cos:
       return patched(hn::Cos(kFloats, a), between(-1000, a, 1000), a, a, [](float x, float) { return std::cos(x); });
     case Op::tanh: return hn::IfThenElse(hn::IsNaN(a), a, hn::Tanh(kFloats, a));
