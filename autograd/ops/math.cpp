@@ -22,6 +22,13 @@ Expr truth(const Expr& x) {
   return x;
 }
 
+// A result within rounding of a whole number becomes that number, so that log2(8) is 3 and not just under it.
+Expr log_to_base(const Expr& x, double log_of_base) {
+  const Expr y = log(x) / log_of_base;
+  const double rounding = y.dtype() == DType::f64 ? 0x1p-51 : 0x1p-22;
+  return with_slope(where(abs(y - round(y)) <= abs(y) * rounding, round(y), y), y, 1);
+}
+
 // For each element of the last two dimensions: its column and its row.
 std::pair<Tensor, Tensor> columns_and_rows(const char* op, const Tensor& x) {
   require(x.dim() >= 2, "{}: shape {} is not a matrix", op, x.shape());
@@ -227,11 +234,11 @@ Tensor log1p(const Tensor& x) {
 }
 Tensor log2(const Tensor& x) {
   return pointwise(
-      "log2", [](Expr x) { return log(x) / std::numbers::ln2; }, x);
+      "log2", [](Expr x) { return log_to_base(x, std::numbers::ln2); }, x);
 }
 Tensor log10(const Tensor& x) {
   return pointwise(
-      "log10", [](Expr x) { return log(x) / std::numbers::ln10; }, x);
+      "log10", [](Expr x) { return log_to_base(x, std::numbers::ln10); }, x);
 }
 Tensor sin(const Tensor& x) {
   return pointwise(
