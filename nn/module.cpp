@@ -6,6 +6,7 @@
 #include <heddle/tensor/check.h>
 #include <heddle/tensor/launch.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <ostream>
 #include <set>
@@ -48,6 +49,7 @@ struct Module::State {
 
   void set_training(bool on) {
     training = on;
+    mode_was_set = true;
     walk([&](const std::string&, const Entry& entry) {
       if (entry.layer != nullptr) entry.layer->training = on;
     });
@@ -59,6 +61,8 @@ struct Module::State {
 
   std::string label;
   bool training = true;
+  bool mode_was_set = false;
+  std::atomic<bool> mode_was_read = false;
   std::weak_ptr<State> parent;
   std::vector<Entry> entries;
 };
@@ -66,6 +70,14 @@ struct Module::State {
 namespace {
 
 using State = Module::State;
+
+// The modules that behave differently in training, as far as this thread has met them since its last check.
+thread_local std::vector<std::weak_ptr<State>> mode_readers;
+
+std::shared_ptr<State> outermost(std::shared_ptr<State> state) {
+  while (auto parent = state != nullptr ? state->parent.lock() : nullptr) state = std::move(parent);
+  return state;
+}
 
 std::string class_name(const Module& module) {
   const std::unique_ptr<char, void (*)(void*)> full(
@@ -264,7 +276,14 @@ void Module::to(DType dtype) const {
 }
 
 void Module::train(bool on) const { state_->set_training(on); }
-bool Module::training() const { return state_->training; }
+
+bool Module::training() const {
+  if (!state_->mode_was_read && !state_->mode_was_read.exchange(true)) {
+    std::erase_if(mode_readers, [](const auto& reader) { return reader.expired(); });
+    mode_readers.push_back(state_);
+  }
+  return state_->training;
+}
 
 void Module::freeze(bool on) const {
   for (const Tensor& parameter : parameters()) parameter.requires_grad_(!on);
@@ -285,13 +304,20 @@ std::ostream& operator<<(std::ostream& out, const Module& module) { return out <
 
 // Training only a part of a model is fine, so the question is asked of the outermost module around each leaf.
 void check_no_layer_is_left_out() {
+  for (const std::weak_ptr<State>& reader : std::exchange(mode_readers, {})) {
+    const auto root = outermost(reader.lock());
+    if (root == nullptr || root->mode_was_set || !root->distinct(true).empty()) continue;
+    fail(
+        "step: {} is in no model, so eval() would miss it; write `layer = add(\"name\", layer)`, or call train() on it "
+        "yourself",
+        root->label.empty() ? "a layer with no weights" : root->label);
+  }
   std::set<const State*> seen;
   for (const std::weak_ptr<Node>& reached : leaves_last_reached()) {
     const auto leaf = std::static_pointer_cast<Leaf>(reached.lock());
-    auto root = leaf != nullptr && !leaf->frozen ? std::static_pointer_cast<State>(leaf->owner.lock()) : nullptr;
-    if (root == nullptr) continue;
-    while (auto parent = root->parent.lock()) root = std::move(parent);
-    if (!seen.insert(root.get()).second) continue;
+    if (leaf == nullptr || leaf->frozen) continue;
+    const auto root = outermost(std::static_pointer_cast<State>(leaf->owner.lock()));
+    if (root == nullptr || !seen.insert(root.get()).second) continue;
     const NamedTensors weights = root->distinct(true);
     const auto optimized = [](const auto& weight) { return leaf_of(weight.second)->optimized; };
     if (weights.empty() || std::any_of(weights.begin(), weights.end(), optimized)) continue;

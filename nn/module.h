@@ -111,7 +111,8 @@ class Module {
 
 std::ostream& operator<<(std::ostream& out, const Module& module);
 
-// Throws if the last backward() reached a layer that belongs to no model with an optimizer.
+// Throws if the last backward() reached a layer that belongs to no model with an optimizer, or if a layer such as
+// Dropout has run that belongs to no model at all.
 void check_no_layer_is_left_out();
 
 }  // namespace heddle::nn

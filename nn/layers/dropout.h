@@ -8,7 +8,7 @@ namespace heddle::nn {
 
 class Dropout : public Module {
  public:
-  explicit Dropout(double p = 0.5) : p_(p) {
+  explicit Dropout(double p = 0.5) : Module("Dropout"), p_(p) {
     if (!(p >= 0 && p <= 1)) throw Error("Dropout: the probability " + std::to_string(p) + " is not in [0, 1]");
   }
 

@@ -92,6 +92,19 @@ TEST_CASE("a layer that was never added is an error by the first step, unless it
   });
 }
 
+TEST_CASE("a Dropout that was never added is an error too, unless its mode is set by hand", "[module][faults]") {
+  const auto step_with = [](const nn::Dropout& drop) {
+    const nn::Linear layer(2, 2);
+    optim::SGD optimizer(layer.parameters());
+    drop(layer(ones({1, 2}))).sum().backward();
+    optimizer.step();
+  };
+  CHECK_THROWS_WITH(step_with(nn::Dropout()), says("Dropout") && says("add("));
+  const nn::Dropout managed;
+  managed.train();
+  CHECK_NOTHROW(step_with(managed));
+}
+
 TEST_CASE("training only a part of a model is no error", "[module]") {
   const Net net;
   optim::SGD optimizer(net.head.parameters());
