@@ -68,15 +68,15 @@ nn::Sequential resnet(const Shape& image) {
 
 void train_classifier(const example::Flags& flags, bool residual) {
   const Images images = read_images(flags.data);
-  data::DataLoader loader(images.train, {.batch_size = flags.batch_size.value_or(64),
-                                         .shuffle = true,
-                                         .device = flags.device,
-                                         .crop_padding = residual ? 4 : 0,
-                                         .flip = residual,
-                                         .mean = images.mean,
-                                         .std = images.std});
-  const data::DataLoader test_loader(
-      images.test, {.batch_size = 64, .device = flags.device, .mean = images.mean, .std = images.std});
+  // The whole set fits a GPU, so batches are formed and augmented there.
+  data::DataLoader loader(images.train.to(flags.device), {.batch_size = flags.batch_size.value_or(64),
+                                                          .shuffle = true,
+                                                          .crop_padding = residual ? 4 : 0,
+                                                          .flip = residual,
+                                                          .mean = images.mean,
+                                                          .std = images.std});
+  const data::DataLoader test_loader(images.test.to(flags.device),
+                                     {.batch_size = 64, .mean = images.mean, .std = images.std});
   fmt::print("{} training and {} test images\n", images.train.targets.numel(), images.test.targets.numel());
 
   const Shape image = images.train.inputs.shape().erasing(0);

@@ -19,6 +19,8 @@ class Stream {
   virtual void run(const Batch& batch) = 0;
   // Returns when every batch has ended and `fault` is up to date.
   virtual void wait() {}
+  // Without waiting.
+  virtual bool may_have_faulted() const { return fault.has_value(); }
   virtual PlanStats stats() const { return {}; }
 
   // The first error in the data that nobody has read yet. Assigns are skipped while there is one.

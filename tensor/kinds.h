@@ -28,6 +28,7 @@ struct Reduce {
 // a (..., m, k), b (..., k, n) and perhaps a dense bias (n) -> dense (..., m, n). The leading sizes are equal.
 struct Matmul {
   bool bias = false;
+  bool tf32 = false;     // a backend may round f32 operands to 10 bits of fraction
   bool assigns = false;  // as in a map; only a plan sets it, when it fuses one in
   bool operator==(const Matmul&) const = default;
 };
@@ -97,6 +98,7 @@ struct Convolution {
   Pass pass;
   Window window;
   std::int64_t groups;
+  bool tf32;  // as in a product
   bool operator==(const Convolution&) const = default;
 };
 

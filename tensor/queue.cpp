@@ -171,7 +171,7 @@ class Queue {
       addresses_.push_back(storages_[i]->data);
     }
     stream_->run({{launches_.data(), size_}, buffers_, addresses_, offsets_, scalars_});
-    if (!stream_->fault) return;
+    if (!stream_->may_have_faulted()) return;
     for (size_t i = 0; i < size_; ++i) {
       for (const Operand& output : launches_[i].outputs) storages_[output.buffer]->suspect = this;
     }

@@ -31,7 +31,7 @@ struct Storage {
   void* data = nullptr;  // null until it is written, and for good if a plan needs it only in passing
 
   std::atomic<Queue*> pending = nullptr;  // the one queue that has launches on it
-  std::atomic<Queue*> suspect = nullptr;  // a queue that wrote it after an error in the data
+  std::atomic<Queue*> suspect = nullptr;  // a queue that may have written it after an error in the data
 };
 
 }  // namespace heddle

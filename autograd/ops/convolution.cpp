@@ -29,14 +29,14 @@ Tensor fused(const char* op, const Tensor& x, const Tensor& weight, const Tensor
     if (b.needs(1) || b.needs(2)) {
       const Tensor dweight = Tensor::allocate(b.shape(1), dy.options());
       const Tensor dbias = Tensor::allocate(dy.size(1), dy.options());
-      enqueue(op, kind::Convolution{Pass::weight_gradient, conv.window, conv.groups}, {dy, b.saved(0)},
+      enqueue(op, kind::Convolution{Pass::weight_gradient, conv.window, conv.groups, conv.tf32}, {dy, b.saved(0)},
               {dweight, dbias});
       b.give(1, dweight);
       b.give(2, dbias);
     }
     if (b.needs(0)) {
       const Tensor dx = allocate_channels_last(b.shape(0), dy.options());
-      enqueue(op, kind::Convolution{Pass::input_gradient, conv.window, conv.groups}, {dy, b.saved(1)}, {dx});
+      enqueue(op, kind::Convolution{Pass::input_gradient, conv.window, conv.groups, conv.tf32}, {dy, b.saved(1)}, {dx});
       b.give(0, dx);
     }
   });
@@ -52,14 +52,25 @@ Tensor convolve(const char* op, const Tensor& x, const Tensor& weight, const Ten
   require(!bias.defined() || bias.shape() == Shape{filters}, "{}: the bias must have shape ({})", op, filters);
   const Window window =
       make_window(op, {weight.size(2), weight.size(3)}, options.stride, options.padding, options.dilation);
-  const kind::Convolution conv{Pass::forward, window, options.groups};
+  const kind::Convolution conv{Pass::forward, window, options.groups, modes().precision == Precision::tf32};
   const Shape shape = slide(op, window, x.shape()).with(1, filters);
 
+  if (window == make_window(op, 1, options.stride, 0, options.dilation) &&
+      options.groups == 1) {  // a product at each pixel
+    const Tensor pixels =
+        x.slice(2, 0, INT64_MAX, window.stride[0]).slice(3, 0, INT64_MAX, window.stride[1]).permute({0, 2, 3, 1});
+    return linear(pixels, weight.flatten(1), bias).permute({0, 3, 1, 2});
+  }
   if (filters > 0 && supports(conv, x)) {
     return fused(op, channels_last(x), weight.contiguous(), bias.defined() ? bias.contiguous() : bias, conv, shape);
   }
   if (x.dtype() == DType::bf16) return convolve(op, widen(x), widen(weight), widen(bias), options).to(x.dtype());
   return definition(x, weight, bias, conv, shape);
+}
+
+Tensor convolve_in_precision(const char* op, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                             const ConvOptions& options) {
+  return convolve(op, cast_for_product(x), cast_for_product(weight), cast_for_product(bias), options);
 }
 
 }  // namespace
@@ -69,14 +80,16 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
   require(weight.dim() == 3, "conv1d: the weight {} is not (out, in / groups, kernel)", weight.shape());
   const ConvOptions flat{as_width(op, options.stride, 1), as_width(op, options.padding, 0),
                          as_width(op, options.dilation, 1), options.groups};
-  return as_images(op, x, 1,
-                   [&](const Tensor& images) { return convolve(op, images, weight.unsqueeze(2), bias, flat); });
+  return as_images(op, x, 1, [&](const Tensor& images) {
+    return convolve_in_precision(op, images, weight.unsqueeze(2), bias, flat);
+  });
 }
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
   require(weight.dim() == 4, "conv2d: the weight {} is not (out, in / groups, height, width)", weight.shape());
-  return as_images("conv2d", x, 2,
-                   [&](const Tensor& images) { return convolve("conv2d", images, weight, bias, options); });
+  return as_images("conv2d", x, 2, [&](const Tensor& images) {
+    return convolve_in_precision("conv2d", images, weight, bias, options);
+  });
 }
 
 }  // namespace heddle

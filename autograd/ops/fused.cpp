@@ -11,6 +11,12 @@ bool supports(const Kind& kind, const Tensor& x) {
 
 Tensor widen(const Tensor& x) { return x.defined() && x.dtype() == DType::bf16 ? x.to(DType::f32) : x; }
 
+Tensor cast_for_product(const Tensor& x) {
+  return modes().precision == Precision::bf16 && x.defined() && x.dtype() == DType::f32 ? x.to(DType::bf16) : x;
+}
+
+Tensor cast_for_sum(const Tensor& x) { return modes().precision == Precision::bf16 ? widen(x) : x; }
+
 void check_floating(const char* op, const Tensor& x, TensorList weights) {
   require(is_floating(x.dtype()), "{}: the input is {}; convert it with to(DType::f32)", op, x.dtype());
   for (const Tensor& weight : weights) {

@@ -15,6 +15,10 @@ bool supports(const Kind& kind, const Tensor& x);
 // bf16 as f32, and any other tensor, or none, as it is.
 Tensor widen(const Tensor& x);
 
+// Under Precision::bf16, the first makes f32 bf16 for a product, and the second makes bf16 f32 for a sum.
+Tensor cast_for_product(const Tensor& x);
+Tensor cast_for_sum(const Tensor& x);
+
 // Throws unless x is floating-point and each of its weights is undefined or has the same dtype.
 void check_floating(const char* op, const Tensor& x, TensorList weights = {});
 

@@ -127,21 +127,21 @@ Tensor class_loss(const char* op, const Tensor& scores, const Tensor& targets, b
 }  // namespace
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const ClassLossOptions& options) {
-  return class_loss("cross_entropy", logits, targets, true, options);
+  return class_loss("cross_entropy", cast_for_sum(logits), targets, true, options);
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets, const ClassLossOptions& options) {
-  return class_loss("nll_loss", log_probabilities, targets, false, options);
+  return class_loss("nll_loss", cast_for_sum(log_probabilities), targets, false, options);
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, LossOptions options) {
   check_pair("mse_loss", input, target);
-  return reduced(square(input - target), options.reduction);
+  return reduced(square(cast_for_sum(input) - target), options.reduction);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, LossOptions options) {
   check_pair("l1_loss", input, target);
-  return reduced(abs(input - target), options.reduction);
+  return reduced(abs(cast_for_sum(input) - target), options.reduction);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targets, const BinaryLossOptions& options) {
@@ -158,7 +158,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
     const Expr p = cast(target, x.dtype());
     return weight * (positive * weighted(p, softplus(-x)) + weighted(1 - p, softplus(x)));
   };
-  return reduced(pointwise(op, loss, logits, targets, or_one(options.weight), or_one(options.pos_weight)),
+  return reduced(pointwise(op, loss, cast_for_sum(logits), targets, or_one(options.weight), or_one(options.pos_weight)),
                  options.reduction);
 }
 
@@ -168,9 +168,10 @@ Tensor kl_div(const Tensor& log_probabilities, const Tensor& target, KlOptions o
   const auto from_log_p = [](Expr log_q, Expr log_p) {
     return weighted(exp(log_p), log_p) - weighted(exp(log_p), log_q);
   };
-  return reduced(options.log_target ? pointwise("kl_div", from_log_p, log_probabilities, target)
-                                    : pointwise("kl_div", from_p, log_probabilities, target),
-                 options.reduction);
+  const Tensor log_q = cast_for_sum(log_probabilities);
+  return reduced(
+      options.log_target ? pointwise("kl_div", from_log_p, log_q, target) : pointwise("kl_div", from_p, log_q, target),
+      options.reduction);
 }
 
 }  // namespace heddle

@@ -10,7 +10,7 @@ namespace {
 
 // The operands have equal leading sizes and one dtype.
 Tensor launch_product(const char* name, const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
-  const kind::Matmul product{bias.defined()};
+  const kind::Matmul product{bias.defined(), modes().precision == Precision::tf32};
   if (a.dtype() == DType::bf16 && !supports(product, a)) {
     const NoGrad no_grad;
     return launch_product(name, widen(a), widen(b), widen(bias)).to(DType::bf16);
@@ -36,21 +36,19 @@ void check_dtypes(const char* op, const Tensor& a, const Tensor& b) {
           op, a.dtype(), b.dtype());
 }
 
-}  // namespace
-
-Tensor matmul(const Tensor& a, const Tensor& b) {
+Tensor multiply(const Tensor& a, const Tensor& b) {
   require(a.dim() > 0 && b.dim() > 0, "matmul: {} and {} must each have a dimension; use * for scalars", a.shape(),
           b.shape());
   require(a.size(-1) == b.size(b.dim() == 1 ? 0 : -2), "matmul: inner sizes differ: {} and {}", a.shape(), b.shape());
   check_dtypes("matmul", a, b);
-  if (b.dim() == 1) return matmul(a, b.unsqueeze(1)).squeeze(-1);
-  if (a.dim() == 1) return matmul(a.unsqueeze(0), b).squeeze(-2);
+  if (b.dim() == 1) return multiply(a, b.unsqueeze(1)).squeeze(-1);
+  if (a.dim() == 1) return multiply(a.unsqueeze(0), b).squeeze(-2);
   if (b.dim() == 2) return product(as_rows(a), b).reshape(a.shape().with(a.dim() - 1, b.size(1)));
   const Shape batch = broadcast_shapes("matmul", a.shape().slice(0, a.dim() - 2), b.shape().slice(0, b.dim() - 2));
   return product(a.expand(batch + Shape{-1, -1}), b.expand(batch + Shape{-1, -1}));
 }
 
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   require(x.dim() > 0 && weight.dim() == 2 && x.shape().back() == weight.shape()[1],
           "linear: the input {} does not end in the in_features of the weight {}", x.shape(), weight.shape());
   check_dtypes("linear", x, weight);
@@ -59,7 +57,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
             bias.shape(), weight.shape());
     check_dtypes("linear", x, bias);
   }
-  if (x.dim() != 2) return linear(as_rows(x), weight, bias).reshape(x.shape().with(x.dim() - 1, weight.size(0)));
+  if (x.dim() != 2) return affine(as_rows(x), weight, bias).reshape(x.shape().with(x.dim() - 1, weight.size(0)));
 
   Tensor result = launch_product("linear", x, weight.detach().mT(), bias.defined() ? bias.contiguous() : bias);
   return with_gradient("linear", std::move(result), {x, weight, bias}, {weight.requires_grad() ? x : Tensor(), weight},
@@ -68,6 +66,14 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
                          if (b.needs(0)) b.give(0, product(b.grad(), b.saved(1)));
                          if (b.needs(1)) b.give(1, product(b.grad().mT(), b.saved(0)));
                        });
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) { return multiply(cast_for_product(a), cast_for_product(b)); }
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  return affine(cast_for_product(x), cast_for_product(weight), cast_for_product(bias));
 }
 
 }  // namespace heddle

@@ -70,8 +70,9 @@ Tensor with_batch_statistics(const Tensor& x, const Tensor& weight, const Tensor
 
 }  // namespace
 
-Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
+Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
                   double eps) {
+  const Tensor x = cast_for_sum(input);
   check_floating("layer_norm", x, {weight, bias});
   const int leading = x.dim() - normalized_shape.size();
   require(leading >= 0 && x.shape().slice(leading, x.dim()) == normalized_shape,
@@ -87,8 +88,9 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
   return y.reshape(x.shape()).to(x.dtype());
 }
 
-Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
+Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
                   const Tensor& bias, bool training, double momentum, double eps) {
+  const Tensor x = cast_for_sum(input);
   check_floating("batch_norm", x, {running_mean, running_var, weight, bias});
   require(x.dim() >= 2, "batch_norm: the input {} is not (N, C, ...)", x.shape());
   require(running_mean.defined() == running_var.defined() && (training || running_mean.defined()),

@@ -6,12 +6,12 @@
 namespace heddle {
 
 // Gives each block of the last dimensions, which are `normalized_shape`, mean 0 and variance 1, then scales and shifts.
-Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight = {}, const Tensor& bias = {},
-                  double eps = 1e-5);
+Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight = {},
+                  const Tensor& bias = {}, double eps = 1e-5);
 
 // Does the same for each channel of (N, C, ...). In training it uses the batch's statistics, and moves the running
 // ones, if it is given any, towards them. Otherwise it uses the running ones.
-Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight = {},
+Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight = {},
                   const Tensor& bias = {}, bool training = false, double momentum = 0.1, double eps = 1e-5);
 
 // x divided by its Euclidean length along dim.

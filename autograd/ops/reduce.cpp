@@ -80,7 +80,10 @@ Tensor fold(const char* name, Fold how, const Tensor& x, Axes axes, bool keepdim
   return result;
 }
 
-DType total_dtype(const Tensor& x) { return is_floating(x.dtype()) ? x.dtype() : DType::i64; }
+DType total_dtype(const Tensor& x) {
+  if (!is_floating(x.dtype())) return DType::i64;
+  return modes().precision == Precision::bf16 ? widened(x.dtype()) : x.dtype();
+}
 
 // Equal extremes share the gradient evenly.
 Tensor extreme(const char* name, Fold how, const Tensor& x, const Dims& dims, bool keepdim) {
@@ -126,7 +129,8 @@ Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
 }
 
 Tensor Tensor::mean(const Dims& dims, bool keepdim) const {
-  return (real_input("mean", *this).sum(dims, keepdim) / Axes("mean", *this, dims).length(shape())).to(dtype());
+  return (real_input("mean", *this).sum(dims, keepdim) / Axes("mean", *this, dims).length(shape()))
+      .to(total_dtype(*this));
 }
 
 Tensor Tensor::prod(const Dims& dims, bool keepdim) const {
@@ -157,21 +161,21 @@ Tensor Tensor::all(const Dims& dims, bool keepdim) const { return ~(*this == 0).
 Tensor Tensor::var(const Dims& dims, bool unbiased, bool keepdim) const {
   const Tensor x = real_input("var", *this);
   const int64_t freedom = std::max<int64_t>(Axes("var", x, dims).length(shape()) - (unbiased ? 1 : 0), 0);
-  return (square(x - x.mean(dims, true)).sum(dims, keepdim) / freedom).to(dtype());
+  return (square(x - x.mean(dims, true)).sum(dims, keepdim) / freedom).to(total_dtype(*this));
 }
 
 Tensor Tensor::std(const Dims& dims, bool unbiased, bool keepdim) const {
-  return root(real_input("std", *this).var(dims, unbiased, keepdim)).to(dtype());
+  return root(real_input("std", *this).var(dims, unbiased, keepdim)).to(total_dtype(*this));
 }
 
 Tensor Tensor::norm(double p, const Dims& dims, bool keepdim) const {
   require(p >= 1, "norm: the order {} is less than 1", p);
   const Tensor x = real_input("norm", *this);
-  if (p == 1) return abs(x).sum(dims, keepdim).to(dtype());
-  if (p == 2) return root(square(x).sum(dims, keepdim)).to(dtype());
+  if (p == 1) return abs(x).sum(dims, keepdim).to(total_dtype(*this));
+  if (p == 2) return root(square(x).sum(dims, keepdim)).to(total_dtype(*this));
   if (std::isinf(p)) return abs(*this).amax(dims, keepdim);
   const Tensor total = pow(abs(x), p).sum(dims, keepdim);
-  return where(total == 0, 0, pow(where(total == 0, 1, total), 1 / p)).to(dtype());
+  return where(total == 0, 0, pow(where(total == 0, 1, total), 1 / p)).to(total_dtype(*this));
 }
 
 Tensor Tensor::argmax(std::optional<int64_t> dim, bool keepdim) const {
@@ -193,7 +197,7 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
     return where(total == 0, -INFINITY, log(where(total == 0, 1, total)) + shift);
   };
   const Tensor result = pointwise("logsumexp", shifted_log, exp(wide - shift).sum(dims, true), shift);
-  return result.reshape(axes.result_shape(x.shape(), keepdim)).to(x.dtype());
+  return result.reshape(axes.result_shape(x.shape(), keepdim)).to(total_dtype(x));
 }
 
 Tensor cumsum(const Tensor& x, int64_t dim) {

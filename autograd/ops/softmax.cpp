@@ -39,7 +39,7 @@ Tensor normalize(const char* op, const Tensor& x, int64_t dim, bool take_log) {
 
 }  // namespace
 
-Tensor softmax(const Tensor& x, int64_t dim) { return normalize("softmax", x, dim, false); }
-Tensor log_softmax(const Tensor& x, int64_t dim) { return normalize("log_softmax", x, dim, true); }
+Tensor softmax(const Tensor& x, int64_t dim) { return normalize("softmax", cast_for_sum(x), dim, false); }
+Tensor log_softmax(const Tensor& x, int64_t dim) { return normalize("log_softmax", cast_for_sum(x), dim, true); }
 
 }  // namespace heddle

@@ -2,6 +2,7 @@
 #include "flags.h"
 
 #include <fmt/core.h>
+#include <heddle/tensor/queue.h>
 #include <heddle/tensor/random.h>
 
 #include <CLI/CLI.hpp>
@@ -12,6 +13,9 @@ int main(int argc, char** argv, const Program& program, const std::function<void
   std::setvbuf(stdout, nullptr, _IOLBF, 0);  // so that a piped log is up to date
   Flags flags{.name = program.name};
   std::string device = "best";
+  std::string precision = "f32";
+  const std::map<std::string, heddle::Precision> precisions{
+      {"f32", heddle::Precision::f32}, {"tf32", heddle::Precision::tf32}, {"bf16", heddle::Precision::bf16}};
   const auto count = [](std::int64_t least) { return CLI::Range(least, std::int64_t{1'000'000'000}).description(""); };
 
   CLI::App app(program.about, program.name);
@@ -21,6 +25,9 @@ int main(int argc, char** argv, const Program& program, const std::function<void
     if (!option.choices.empty()) added->check(CLI::IsMember(option.choices));
   }
   app.add_option("--device", device, "cpu, cuda, cuda:N, reference or best")->capture_default_str();
+  app.add_option("--precision", precision, "Of products and convolutions; the last two are faster on a GPU")
+      ->capture_default_str()
+      ->transform(CLI::IsMember({"f32", "tf32", "bf16"}, CLI::ignore_case));
   app.add_option("--seed", flags.seed, "Seed of the weights, the order of the data and all else that is random")
       ->capture_default_str();
   app.add_option("--epochs", flags.epochs, "Passes over the data; 0 only evaluates")->check(count(0));
@@ -36,6 +43,7 @@ int main(int argc, char** argv, const Program& program, const std::function<void
   try {
     app.parse(argc, argv);
     flags.device = heddle::Device::parse(device);
+    heddle::modes().precision = precisions.at(precision);
     heddle::manual_seed(flags.seed);
     body(flags);
     return 0;

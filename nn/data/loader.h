@@ -14,6 +14,8 @@ namespace heddle::data {
 // A data set or a batch, with one sample in each row.
 struct Samples {
   Tensor inputs, targets;
+
+  Samples to(Device device) const { return {inputs.to(device), targets.to(device)}; }
 };
 
 // One row of those.
