@@ -3,6 +3,7 @@ project(heddle VERSION 0.1.0 LANGUAGES CXX)
 
 option(HEDDLE_BUILD_EXAMPLES "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(HEDDLE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(HEDDLE_CUDA "Build the CUDA backend if the CUDA Toolkit is found" ON)
 option(HEDDLE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -13,12 +14,16 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 # Option structs are filled with designated initialisers, which leave fields out on purpose.
-add_compile_options(-Wall -Wextra -Wpedantic -Wno-missing-field-initializers $<$<BOOL:${HEDDLE_WERROR}>:-Werror>)
+set(warnings -Wall -Wextra -Wpedantic -Wno-missing-field-initializers $<$<BOOL:${HEDDLE_WERROR}>:-Werror>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  add_compile_options(-Wno-restrict) # GCC 12 raises it inside std::string's operator+
+  list(APPEND warnings -Wno-restrict) # GCC 12 raises it inside std::string's operator+
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
 include(cmake/library.cmake)
+if(HEDDLE_CUDA)
+  include(cmake/cuda.cmake)
+endif()
 
 if(HEDDLE_BUILD_EXAMPLES)
   add_subdirectory(examples)

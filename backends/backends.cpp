@@ -1,7 +1,7 @@
 // The one place that knows every backend.
 #include <heddle/backends/cpu/cpu.h>
+#include <heddle/backends/cuda/cuda.h>
 #include <heddle/backends/reference/reference.h>
-#include <heddle/tensor/check.h>
 
 namespace heddle {
 
@@ -11,9 +11,16 @@ Backend& backend_for(Device device) {
   static Backend* const reference = reference::make_backend().release();
   if (device.type == Device::Type::cpu) return *cpu;
   if (device.type == Device::Type::reference) return *reference;
-  fail("device: {} cannot run, because this build of Heddle has no CUDA backend", device);
+  return cuda::backend(device.index);
 }
 
-Device Device::best() { return cpu(); }
+Device Device::best() {
+  try {
+    backend_for(cuda());
+    return cuda();
+  } catch (const Error&) {
+    return cpu();
+  }
+}
 
 }  // namespace heddle

@@ -1,9 +1,9 @@
 // Host memory. Large blocks are kept for reuse, because the page faults of a fresh one cost more than filling it.
+#include <heddle/backends/faults.h>
 #include <heddle/backends/host.h>
-#include <heddle/tensor/check.h>
+#include <heddle/backends/sizes.h>
 #include <sys/mman.h>
 
-#include <bit>
 #include <cstring>
 #include <deque>
 #include <functional>
@@ -20,12 +20,6 @@ constexpr int64_t kAlignment = 64;
 
 class LargeBlocks {
  public:
-  // Eight sizes to each doubling, so that lengths which vary still meet blocks that fit.
-  static int64_t size_class(int64_t bytes) {
-    const auto step = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes))) / 8;
-    return (bytes + step - 1) / step * step;
-  }
-
   void* take(int64_t bytes) {
     const std::lock_guard lock(mutex_);
     // Linux grants more than it has and kills the process later, so the limit is kept here.
@@ -81,17 +75,17 @@ LargeBlocks& large_blocks() {
 }
 
 void* allocate_host(int64_t bytes) {
-  if (bytes >= kLarge) return large_blocks().take(LargeBlocks::size_class(bytes));
+  if (bytes >= kLarge) return large_blocks().take(size_class(bytes));
   // Less than a vector needs no alignment, and plain malloc is several times faster.
   void* data = bytes < kAlignment ? std::malloc(std::max<int64_t>(bytes, 1))
-                                  : std::aligned_alloc(kAlignment, (bytes + kAlignment - 1) / kAlignment * kAlignment);
+                                  : std::aligned_alloc(kAlignment, round_up(bytes, kAlignment));
   if (data == nullptr) fail<OutOfMemory>("out of memory: the system refused {} bytes", bytes);
   return data;
 }
 
 void release_host(void* data, int64_t bytes) noexcept {
   if (bytes >= kLarge)
-    large_blocks().give_back(data, LargeBlocks::size_class(bytes));
+    large_blocks().give_back(data, size_class(bytes));
   else
     std::free(data);
 }
@@ -120,17 +114,11 @@ HostBlock::HostBlock(int64_t bytes)
 void HostBlock::Release::operator()(std::byte* data) const noexcept { release_host(data, bytes); }
 
 void Frame::report(const Launch& launch, const char* complaint, Scalar value) const {
-  record_fault(stream, [&] {
-    std::string text = complaint;
-    const std::string number =
-        is_floating(value.dtype()) ? message("{:g}", value.real()) : std::to_string(value.integer());
-    if (const size_t place = text.find("{}"); place != std::string::npos) text.replace(place, 2, number);
-    return message("{}: {}", launch.name, text);
-  });
+  record_fault(stream, [&] { return describe_failed_check(launch.name, complaint, value); });
 }
 
 void Frame::report_index(const Launch& launch, int64_t index, int64_t size) const {
-  record_fault(stream, [&] { return message("{}: index {} is out of range [0, {})", launch.name, index, size); });
+  record_fault(stream, [&] { return describe_bad_index(launch.name, index, size); });
 }
 
 }  // namespace heddle

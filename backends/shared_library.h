@@ -9,20 +9,26 @@ namespace heddle {
 // It stays loaded until the process ends.
 class SharedLibrary {
  public:
-  explicit SharedLibrary(const char* name) : name_(name), handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
+  explicit SharedLibrary(const std::string& name) : handle_(dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) {
     if (handle_ == nullptr) fail("cannot load {}", dlerror());
   }
 
   template <class Function>
   Function* find(const char* symbol) const {
     void* address = dlsym(handle_, symbol);
-    require(address != nullptr, "{} has no function {}", name_, symbol);
+    if (address == nullptr) fail("cannot load {}", dlerror());
     return reinterpret_cast<Function*>(address);
   }
 
  private:
-  const char* name_;
   void* handle_;
 };
+
+// A function of a library, typed as its header declares it, and looked up once.
+#define HEDDLE_FIND(library, function)                                        \
+  ([] {                                                                       \
+    static auto* const found = (library).find<decltype(function)>(#function); \
+    return found;                                                             \
+  }())
 
 }  // namespace heddle

@@ -6,7 +6,6 @@ find_package(OpenBLAS CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 # These have no CMake package that is the same on every system.
-find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 find_path(ISAL_INCLUDE_DIR isa-l/crc.h REQUIRED)
 find_library(ISAL_LIBRARY isal REQUIRED)
@@ -20,6 +19,7 @@ endforeach()
 
 list(TRANSFORM folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+list(FILTER sources EXCLUDE REGEX /backends/cuda/nvidia/)
 add_library(heddle ${sources})
 add_library(heddle::heddle ALIAS heddle)
 target_compile_features(heddle PUBLIC cxx_std_20)
@@ -27,7 +27,7 @@ target_include_directories(heddle PUBLIC ${PROJECT_BINARY_DIR}/include)
 target_include_directories(heddle SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(heddle PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS}
                              PUBLIC Threads::Threads)
-target_include_directories(heddle SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR} ${UTFCPP_INCLUDE_DIR} ${ISAL_INCLUDE_DIR})
+target_include_directories(heddle SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR} ${ISAL_INCLUDE_DIR})
 target_link_libraries(heddle PRIVATE ${ISAL_LIBRARY})
 
 # The loops are compiled for AVX-512, AVX2, SSE4, NEON and plain C++. Scalable vectors cannot be kept in arrays, and

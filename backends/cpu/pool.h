@@ -2,14 +2,12 @@
 #pragma once
 
 #include <heddle/backends/host.h>
+#include <heddle/backends/sizes.h>
 
 #include <algorithm>
 #include <array>
 
 namespace heddle::cpu {
-
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 // HEDDLE_THREADS if it is set, and otherwise the cores that affinity and cgroup quotas allow.
 int thread_count();

@@ -28,7 +28,8 @@ bool all_equal(const std::vector<T>& a, std::span<const T> b, Same... same) {
 
 Prepared& Cache::find(const Batch& batch) {
   const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
-    return all_equal(entry.buffers, batch.buffers) && all_equal(entry.launches, batch.launches, same_launch);
+    return all_equal(entry.prepared->plan.buffers, batch.buffers) &&
+           all_equal(entry.launches, batch.launches, same_launch);
   });
   if (found != entries_.end()) {
     ++stats_.hits;
@@ -57,9 +58,7 @@ void Cache::count_miss(const Batch& batch) {
 }
 
 void Cache::insert(const Batch& batch) {
-  entries_.push_front({{batch.launches.begin(), batch.launches.end()},
-                       {batch.buffers.begin(), batch.buffers.end()},
-                       prepare_(make_plan(batch))});
+  entries_.push_front({{batch.launches.begin(), batch.launches.end()}, prepare_(make_plan(batch, policy_))});
   launches_kept_ += batch.launches.size();
   for (; entries_.size() > kMaxPlans || launches_kept_ > kMaxLaunchesKept; entries_.pop_back()) {
     launches_kept_ -= entries_.back().launches.size();

@@ -23,7 +23,7 @@ struct Prepared {
 class Cache {
  public:
   using Prepare = std::function<std::unique_ptr<Prepared>(Plan)>;
-  explicit Cache(Prepare prepare) : prepare_(std::move(prepare)) {}
+  explicit Cache(Prepare prepare, Policy policy = {}) : prepare_(std::move(prepare)), policy_(std::move(policy)) {}
 
   // Valid until the next call.
   Prepared& find(const Batch& batch);
@@ -32,7 +32,6 @@ class Cache {
  private:
   struct Entry {
     std::vector<Launch> launches;
-    std::vector<Buffer> buffers;
     std::unique_ptr<Prepared> prepared;
   };
 
@@ -40,6 +39,7 @@ class Cache {
   void insert(const Batch& batch);
 
   Prepare prepare_;
+  Policy policy_;
   std::list<Entry> entries_;  // the most recently used first
   size_t launches_kept_ = 0;
   PlanStats stats_;

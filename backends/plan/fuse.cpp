@@ -29,8 +29,10 @@ class Joiner {
     const Launch& head = is_product(producer) ? producer : consumer;
     joined_.inputs.assign(head.inputs.begin(), head.inputs.begin() + own_inputs(head));
     own_ = own_inputs(head);
-    if (is_product(producer))
-      joined_.kind = kind::Matmul{std::get<kind::Matmul>(producer.kind).bias, consumer.assigns()};
+    if (is_product(producer)) {
+      joined_.kind = producer.kind;
+      std::get<kind::Matmul>(joined_.kind).assigns = consumer.assigns();
+    }
     if (is_product(producer) && !consumer.program->can_fault()) joined_.name = producer.name;
 
     const std::vector<int> values = append(producer);
@@ -99,9 +101,10 @@ class Joiner {
 
 class Fuser {
  public:
-  Fuser(std::vector<Launch>& launches, std::span<const Buffer> buffers)
+  Fuser(std::vector<Launch>& launches, std::span<const Buffer> buffers, const Policy& policy)
       : launches_(launches),
         buffers_(buffers),
+        policy_(policy),
         readers_(buffers.size()),
         writers_(buffers.size()),
         home_(launches.size()) {
@@ -159,14 +162,16 @@ class Fuser {
         stored.push_back(read_later || buffers_[output.buffer].held ? 1 : 0);
         if (stored.back() != 0 && launches_[to].assigns()) return false;  // an assign may be skipped
       }
-      home_[from] = to;
     }
-    launches_[to] = Joiner(producer, launches_[to], buffers_).finish(stored);
+    Launch joined = Joiner(producer, launches_[to], buffers_).finish(stored);
+    if (is_product(joined) && !policy_.runs_product(joined)) return false;
+    if (!producer.inputs.empty()) home_[from] = to;
+    launches_[to] = std::move(joined);
     return true;
   }
 
   bool can_join(const Launch& producer, const Launch& consumer) const {
-    const bool product = is_product(producer) && producer.inputs[0].dtype == DType::f32 && is_map(consumer);
+    const bool product = is_product(producer) && is_map(consumer);
     if ((!is_map(producer) && !product) || producer.assigns()) return false;
     if (producer.program != nullptr &&
         (producer.program->can_fault() ||
@@ -221,12 +226,15 @@ class Fuser {
 
   std::vector<Launch>& launches_;
   std::span<const Buffer> buffers_;
+  const Policy& policy_;
   std::vector<std::vector<int>> readers_, writers_;  // of each buffer, by their recorded places
   std::vector<int> home_;
 };
 
 }  // namespace
 
-void fuse(std::vector<Launch>& launches, std::span<const Buffer> buffers) { Fuser(launches, buffers).run(); }
+void fuse(std::vector<Launch>& launches, std::span<const Buffer> buffers, const Policy& policy) {
+  Fuser(launches, buffers, policy).run();
+}
 
 }  // namespace heddle::plan

@@ -1,5 +1,6 @@
 // The memory plan: a pass over the launches that allocates and frees as a run would, but only writes down the offsets.
 #include <heddle/backends/plan/plan.h>
+#include <heddle/backends/sizes.h>
 
 #include <map>
 
@@ -8,14 +9,16 @@ namespace {
 
 constexpr int64_t kAlignment = 256;
 
-int64_t padded(int64_t bytes) { return (std::max<int64_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment; }
+int64_t padded(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), kAlignment); }
 
 class Arena {
  public:
+  explicit Arena(int64_t unshared_bytes) : unshared_bytes_(unshared_bytes) {}
+
   // The smallest gap that fits, or else the end.
   int64_t take(int64_t bytes) {
     auto best = gaps_.end();
-    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
+    for (auto gap = gaps_.begin(); gap != gaps_.end() && top_ + bytes > unshared_bytes_; ++gap) {
       if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
     }
     if (best == gaps_.end()) {
@@ -40,7 +43,7 @@ class Arena {
       bytes += before->second;
       gaps_.erase(before);
     }
-    if (start + bytes == top_)
+    if (start + bytes == top_ && start >= unshared_bytes_)
       top_ = start;
     else
       gaps_[start] = bytes;
@@ -49,6 +52,7 @@ class Arena {
   int64_t peak() const { return peak_; }
 
  private:
+  int64_t unshared_bytes_;
   std::map<int64_t, int64_t> gaps_;  // start and size
   int64_t top_ = 0;
   int64_t peak_ = 0;
@@ -68,7 +72,8 @@ bool can_overwrite(const Launch& launch, const Operand& input, const Operand& ou
 
 }  // namespace
 
-void place_temporaries(Plan& plan, std::span<const Buffer> buffers) {
+void place_temporaries(Plan& plan, const Policy& policy) {
+  const std::vector<Buffer>& buffers = plan.buffers;
   const auto for_temporaries = [&](const Launch& launch, const auto& visit) {
     for (const auto* operands : {&launch.inputs, &launch.outputs}) {
       for (const Operand& operand : *operands) {
@@ -80,7 +85,7 @@ void place_temporaries(Plan& plan, std::span<const Buffer> buffers) {
   for (const Launch& launch : plan.launches)
     for_temporaries(launch, [&](const Operand& operand) { last_use[operand.buffer] = &launch; });
 
-  Arena arena;
+  Arena arena(policy.unshared_bytes);
   plan.places.assign(buffers.size(), -1);
   for (const Launch& launch : plan.launches) {
     for (const Operand& output : launch.outputs) {

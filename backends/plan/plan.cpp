@@ -68,13 +68,13 @@ void drop_dead_work(std::vector<Launch>& launches, std::span<const Buffer> buffe
   launches.assign(std::make_move_iterator(live.rbegin()), std::make_move_iterator(live.rend()));
 }
 
-Plan make_plan(const Batch& batch) {
-  Plan plan{{batch.launches.begin(), batch.launches.end()}, {}};
+Plan make_plan(const Batch& batch, const Policy& policy) {
+  Plan plan{{batch.launches.begin(), batch.launches.end()}, {batch.buffers.begin(), batch.buffers.end()}};
   drop_dead_work(plan.launches, batch.buffers);
   for (Launch& launch : plan.launches) normalize(launch);
-  fuse(plan.launches, batch.buffers);
+  fuse(plan.launches, batch.buffers, policy);
   drop_dead_work(plan.launches, batch.buffers);
-  place_temporaries(plan, batch.buffers);
+  place_temporaries(plan, policy);
   return plan;
 }
 

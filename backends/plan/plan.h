@@ -7,26 +7,38 @@
 
 #include <heddle/tensor/launch.h>
 
+#include <functional>
 #include <vector>
 
 namespace heddle::plan {
 
 struct Plan {
   std::vector<Launch> launches;  // in an order that respects every dependency
-  std::vector<int64_t> places;   // of each temporary buffer in the workspace, in bytes; -1 if it needs none
+  std::vector<Buffer> buffers;
+  std::vector<int64_t> places;  // of each temporary buffer in the workspace, in bytes; -1 if it needs none
   int64_t workspace_bytes = 0;
 };
 
-Plan make_plan(const Batch& batch);
+// Where backends differ.
+struct Policy {
+  // Whether the backend can run a product with the program that fusion would give it. By default, any in f32.
+  std::function<bool(const Launch&)> runs_product = [](const Launch& product) {
+    return product.inputs[0].dtype == DType::f32;
+  };
+  // Temporaries get memory of their own until the workspace is this large.
+  int64_t unshared_bytes = 0;
+};
+
+Plan make_plan(const Batch& batch, const Policy& policy = {});
 
 // The passes.
 
 // Removes launches, and outputs of programs, whose values nobody will see.
 void drop_dead_work(std::vector<Launch>& launches, std::span<const Buffer> buffers);
-// Moves each elementwise launch, and each f32 product, into the first elementwise launch or reduction that reads it.
-void fuse(std::vector<Launch>& launches, std::span<const Buffer> buffers);
+// Moves each elementwise launch, and each product, into the first elementwise launch or reduction that reads it.
+void fuse(std::vector<Launch>& launches, std::span<const Buffer> buffers, const Policy& policy);
 // Lets temporaries whose lives do not overlap share memory.
-void place_temporaries(Plan& plan, std::span<const Buffer> buffers);
+void place_temporaries(Plan& plan, const Policy& policy);
 
 // Whether an operand is the whole of its buffer, in the order of memory. Its offset is then always 0.
 bool is_whole(const Operand& operand, std::span<const Buffer> buffers);

@@ -1,0 +1,146 @@
+// A GPU as a Backend, and a thread's line to it as a Stream.
+#include <heddle/backends/cuda/cuda.h>
+#include <heddle/backends/cuda/executable.h>
+#include <heddle/backends/cuda/lower.h>
+#include <heddle/backends/faults.h>
+
+#include <atomic>
+#include <utility>
+
+namespace heddle::cuda {
+namespace {
+
+// Temporaries share memory only past this much in all, because sharing ties together work that could run side by side.
+constexpr int64_t kUnsharedBytes = int64_t{256} << 20;
+
+class CudaStream : public Stream {
+ public:
+  explicit CudaStream(Gpu& gpu) : gpu_(gpu), flag_(gpu, sizeof(std::int32_t)) {
+    const std::lock_guard lock(gpu.mutex);
+    if (gpu.spare_reports.empty())
+      gpu.spare_reports.push_back(static_cast<Report*>(gpu.driver->allocate_pinned(sizeof(Report))));
+    report_ = gpu.spare_reports.back();
+    gpu.spare_reports.pop_back();
+    *report_ = {};
+    const plan::Policy policy{[&gpu](const Launch& product) { return is_epilogue(gpu, product); },
+                              std::min(kUnsharedBytes, gpu.driver->memory_bytes() / 32)};
+    cache_.emplace(
+        [this](plan::Plan plan) {
+          return std::make_unique<Executable>(gpu_, FaultFlag{flag_.data(), report_}, std::move(plan));
+        },
+        policy);
+  }
+
+  // The queue has waited for this stream, so no kernel can still write the report.
+  ~CudaStream() override {
+    const std::lock_guard lock(gpu_.mutex);
+    cache_.reset();
+    gpu_.spare_reports.push_back(report_);
+  }
+
+  void run(const Batch& batch) override {
+    const std::lock_guard lock(gpu_.mutex);
+    if (flag_is_raised_ && !fault) {
+      constexpr std::int32_t kLowered = 0;
+      gpu_.uploader.send(flag_.data(), &kLowered, sizeof kLowered);
+      flag_is_raised_ = false;
+    }
+    auto& executable = static_cast<Executable&>(cache_->find(batch));
+    unchecked_ = unchecked_ || executable.can_fault();
+    graph_runs_ += executable.run(batch) ? 1 : 0;
+  }
+
+  void wait() override {
+    gpu_.driver->wait_for(kMainLane);
+    unchecked_ = false;
+    const Report report = std::exchange(*report_, {});
+    if (report.op == nullptr) return;
+    flag_is_raised_ = true;
+    const Scalar value = report.real != 0 ? Scalar(std::bit_cast<double>(report.value)) : Scalar(report.value);
+    fault = report.complaint != nullptr ? describe_failed_check(report.op, report.complaint, value)
+                                        : describe_bad_index(report.op, report.value, report.limit);
+  }
+
+  bool may_have_faulted() const override { return unchecked_ || fault; }
+
+  PlanStats stats() const override {
+    const std::lock_guard lock(gpu_.mutex);
+    PlanStats stats = cache_->stats();
+    stats.graph_runs = graph_runs_;
+    stats.workspace_bytes = gpu_.workspace_bytes();
+    return stats;
+  }
+
+ private:
+  Gpu& gpu_;
+  Block flag_;
+  Report* report_;
+  std::optional<plan::Cache> cache_;
+  bool flag_is_raised_ = true;  // or has never been lowered
+  bool unchecked_ = false;      // something that can fault has started since the last wait
+  int64_t graph_runs_ = 0;
+};
+
+class CudaBackend : public Backend {
+ public:
+  explicit CudaBackend(std::unique_ptr<Driver> driver) : gpu_(std::move(driver)) {}
+
+  int64_t capacity() const override { return gpu_.driver->memory_bytes(); }
+
+  void* allocate(int64_t bytes) override {
+    const std::lock_guard lock(gpu_.mutex);
+    return gpu_.allocator.take(bytes);
+  }
+  void release(void* data, int64_t bytes) noexcept override {
+    const std::lock_guard lock(gpu_.mutex);
+    gpu_.allocator.give_back(data, bytes);
+  }
+  void upload(void* data, const void* host, int64_t bytes) override {
+    const std::lock_guard lock(gpu_.mutex);
+    gpu_.uploader.send(data, host, bytes);
+  }
+  void download(void* host, const void* data, int64_t bytes) override {
+    const std::lock_guard lock(gpu_.mutex);
+    gpu_.driver->copy(kMainLane, host, data, bytes);
+    gpu_.driver->wait_for(kMainLane);
+  }
+
+  bool supports(const Kind& kind, DType dtype) const override {
+    const bool multiplies =
+        std::holds_alternative<kind::Matmul>(kind) || std::holds_alternative<kind::Convolution>(kind);
+    return dtype == DType::f32 || (dtype == DType::bf16 && multiplies);
+  }
+  std::unique_ptr<Stream> open_stream() override { return std::make_unique<CudaStream>(gpu_); }
+
+ private:
+  Gpu gpu_;
+};
+
+// They are never destroyed, so a static tensor can give its memory back after the CUDA runtime has shut down.
+std::array<std::atomic<Backend*>, 256> backends;
+std::mutex opening;
+
+}  // namespace
+
+Backend& backend(int index) {
+  std::atomic<Backend*>& opened = backends.at(index);
+  if (opened.load() == nullptr) {
+    const std::lock_guard lock(opening);
+    if (opened.load() == nullptr) opened = new CudaBackend(open_driver(index));
+  }
+  return *opened.load();
+}
+
+void use_driver(int index, std::unique_ptr<Driver> driver) {
+  const std::lock_guard lock(opening);
+  require(backends.at(index).load() == nullptr, "use_driver: cuda:{} is in use already", index);
+  backends.at(index) = new CudaBackend(std::move(driver));
+}
+
+#ifndef HEDDLE_HAS_CUDA
+std::unique_ptr<Driver> open_driver(int index) {
+  fail("device: cuda:{} cannot run, because Heddle was built without the CUDA Toolkit", index);
+}
+#endif
+
+}  // namespace heddle::cuda

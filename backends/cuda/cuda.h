@@ -1,0 +1,15 @@
+// The CUDA backend. A plan becomes a list of tasks, which run one by one at first and as one graph once it repeats.
+#pragma once
+
+#include <heddle/backends/cuda/driver.h>
+#include <heddle/tensor/backend.h>
+
+namespace heddle::cuda {
+
+// Opens the GPU on first use. If that fails, every call throws the reason.
+Backend& backend(int index);
+
+// Makes a GPU that has not been used yet run on this driver.
+void use_driver(int index, std::unique_ptr<Driver> driver);
+
+}  // namespace heddle::cuda

@@ -1,0 +1,232 @@
+// Turns a plan into tasks, works out their words on each run, and gives them to the driver or to a graph.
+#include <heddle/backends/cuda/executable.h>
+#include <heddle/backends/cuda/lower.h>
+
+#include <numeric>
+#include <set>
+
+namespace heddle::cuda {
+namespace {
+
+constexpr int kRunsBeforeGraph = 3;  // by then most of the words that change have changed
+constexpr size_t kMinStepsForGraph = 3;
+constexpr size_t kMaxGraphs = 4;
+
+const std::string& slot_copy_source() {
+  static const std::string source =
+      kernel_source("map.cuh", "", "copy_bytes(p.pointer<u8>(0), p.pointer<u8>(1), p.size(0));", kThreads, 2, 1);
+  return source;
+}
+
+int64_t as_word(const void* address) { return reinterpret_cast<std::intptr_t>(address); }
+
+// How many launches from the first are assigns of which none touches what another writes.
+size_t independent_updates(std::span<const Launch> launches) {
+  std::set<int> read;
+  std::set<int> written;
+  size_t count = 0;
+  for (const Launch& launch : launches) {
+    if (!launch.assigns() || launch.program->can_fault()) break;
+    const auto in = [](const std::set<int>& buffers) {
+      return [&buffers](const Operand& operand) { return buffers.contains(operand.buffer); };
+    };
+    const auto any = [](const std::vector<Operand>& operands, const auto& test) {
+      return std::any_of(operands.begin(), operands.end(), test);
+    };
+    if (any(launch.inputs, in(written)) || any(launch.outputs, in(written)) || any(launch.outputs, in(read))) break;
+    for (const Operand& input : launch.inputs) read.insert(input.buffer);
+    for (const Operand& output : launch.outputs) written.insert(output.buffer);
+    ++count;
+  }
+  return count;
+}
+
+}  // namespace
+
+Executable::Executable(Gpu& gpu, FaultFlag flag, plan::Plan made) : Prepared(std::move(made)), gpu_(gpu), flag_(flag) {
+  lower_launches();
+  std::vector<plan::Work> work;
+  std::vector<std::string> sources;
+  for (const Task& task : tasks_) {
+    work.push_back({task.launches, task.can_fault});
+    for (const Step& step : task.steps) sources.push_back(step.routine != nullptr ? slot_copy_source() : step.source);
+    can_fault_ = can_fault_ || task.can_fault;
+  }
+  step_count_ = sources.size();
+  gpu.load(sources);
+  placements_ = plan::schedule(plan, work, kBranches);
+  bind_steps();
+}
+
+void Executable::lower_launches() {
+  for (std::span<const Launch> rest = plan.launches; !rest.empty();) {
+    const size_t updates = independent_updates(rest);
+    for (Task& task : lower_updates(gpu_, rest.first(updates))) tasks_.push_back(std::move(task));
+    if (updates == 0)
+      std::visit([&](const auto& kind) { lower(kind, rest[0], tasks_.emplace_back(gpu_, rest[0])); }, rest[0].kind);
+    rest = rest.subspan(std::max<size_t>(updates, 1));
+  }
+}
+
+// Lists every word of the plan in one row, which is also the table's layout.
+void Executable::bind_steps() {
+  // Tasks on one branch run in turn, so each branch has one piece of scratch, after the plan's own temporaries.
+  std::array<int64_t, kBranches + 1> scratch{plan.workspace_bytes};
+  for (size_t i = 0; i < tasks_.size(); ++i) {
+    int64_t& bytes = scratch[placements_[i].branch + 1];
+    bytes = std::max(bytes, tasks_[i].scratch_bytes);
+  }
+  std::partial_sum(scratch.begin(), scratch.end(), scratch.begin());
+  workspace_bytes_ = scratch.back();
+
+  for (size_t i = 0; i < tasks_.size(); ++i) {
+    std::vector<Bound>& bound = bound_.emplace_back();
+    for (const Step& step : tasks_[i].steps) {
+      const size_t first = words_.size();
+      bound.push_back({&step, gpu_.function(step.routine != nullptr ? slot_copy_source() : step.source), first});
+      words_.insert(words_.end(), step.words.begin(), step.words.end());
+      words_.insert(words_.end(), step.table.begin(), step.table.end());
+      for (size_t k = 0; k < step.slots.size(); ++k) {
+        words_.push_back(step.slots[k].place);
+        if (step.slots[k].bytes == 0) selectors_.push_back(first + k);
+      }
+      for (Word& word : std::span(words_).subspan(first)) {
+        if (word.from == Word::From::scratch) word.constant += scratch[placements_[i].branch];
+        if (word.from == Word::From::table) word.constant = 8 * static_cast<int64_t>(first + step.words.size());
+      }
+      always_needs_table_ = always_needs_table_ || !step.table.empty();
+    }
+  }
+  if (always_needs_table_ || step_count_ >= kMinStepsForGraph) table_ = Block(gpu_, 8 * std::ssize(words_));
+  values_.resize(words_.size());
+  changes_.resize(words_.size());
+}
+
+bool Executable::run(const Batch& batch) {
+  if (std::byte* workspace = gpu_.workspace(workspace_bytes_); workspace != workspace_) {
+    workspace_ = workspace;
+    graphs_.clear();
+    runs_ = 0;
+  }
+  evaluate_words(batch);
+  watch_for_changes();
+  Graph* graph = runs_ == kRunsBeforeGraph && step_count_ >= kMinStepsForGraph ? select_graph() : nullptr;
+
+  if ((always_needs_table_ || (graph != nullptr && any_changes_)) && values_ != uploaded_) {
+    gpu_.uploader.send(table_.data(), values_.data(), table_.bytes());
+    uploaded_ = values_;
+  }
+  if (graph != nullptr) {
+    graph->run(kMainLane);
+    return true;
+  }
+  for (const std::vector<Bound>& task : bound_) {
+    for (const Bound& bound : task) issue(bound, kMainLane, false);
+  }
+  return false;
+}
+
+void Executable::evaluate_words(const Batch& batch) {
+  const auto base = [&](const Word& word) -> int64_t {
+    switch (word.from) {
+      case Word::From::buffer: {
+        const int64_t place = plan.places[word.index];
+        return as_word(place >= 0 ? workspace_ + place : batch.addresses[word.index]) +
+               batch.offsets[word.offset] * word.element;
+      }
+      case Word::From::scratch: return as_word(workspace_);
+      case Word::From::table: return as_word(table_.data());
+      case Word::From::offset: return batch.offsets[word.index];
+      case Word::From::scalar: {
+        const Scalar scalar = batch.scalars[word.index];
+        return is_floating(scalar.dtype()) ? std::bit_cast<int64_t>(scalar.real()) : scalar.integer();
+      }
+      default: return 0;
+    }
+  };
+  for (size_t i = 0; i < words_.size(); ++i) values_[i] = base(words_[i]) + words_[i].constant;
+}
+
+void Executable::watch_for_changes() {
+  for (size_t i = 0; runs_ > 0 && i < values_.size(); ++i) {
+    if (values_[i] == last_values_[i] || changes_[i] != 0) continue;
+    changes_[i] = 1;
+    any_changes_ = true;
+    graphs_.clear();
+  }
+  last_values_ = values_;
+  runs_ = std::min(runs_ + 1, kRunsBeforeGraph);
+}
+
+// Null if the large operands have been in too many places already.
+Graph* Executable::select_graph() {
+  std::vector<int64_t> key;
+  for (const size_t word : selectors_) key.push_back(values_[word]);
+  for (const Captured& captured : graphs_) {
+    if (captured.key == key) return captured.graph.get();
+  }
+  if (graphs_.size() == kMaxGraphs) return nullptr;
+  graphs_.push_back({std::move(key), gpu_.driver->capture([&] { record_branches(); })});
+  return graphs_.back().graph.get();
+}
+
+void Executable::record_branches() {
+  Driver& driver = *gpu_.driver;
+  constexpr int kJoin = Uploader::kEvents;
+  const auto event_of = [](size_t task) { return kJoin + 1 + static_cast<int>(task); };
+  driver.record(kJoin, kFirstBranch);
+  for (int branch = 1; branch < kBranches; ++branch) driver.make_wait(kFirstBranch + branch, kJoin);
+  for (size_t i = 0; i < tasks_.size(); ++i) {
+    const Lane lane = kFirstBranch + placements_[i].branch;
+    for (const int earlier : placements_[i].waits_for) driver.make_wait(lane, event_of(earlier));
+    for (const Bound& bound : bound_[i]) issue(bound, lane, true);
+    if (placements_[i].awaited) driver.record(event_of(i), lane);
+  }
+  for (int branch = 1; branch < kBranches; ++branch) {
+    driver.record(kJoin, kFirstBranch + branch);
+    driver.make_wait(kFirstBranch, kJoin);
+  }
+}
+
+void Executable::issue(const Bound& bound, Lane lane, bool in_graph) {
+  const Step& step = *bound.step;
+  const size_t count = step.words.size();
+  if (step.routine == nullptr) {
+    indices_.resize(count);
+    std::iota(indices_.begin(), indices_.end(), bound.first);
+    return launch(lane, bound.function, step.op, {step.blocks, step.threads}, indices_, step.sizes, in_graph);
+  }
+
+  const auto through_slot = [&](size_t k) {
+    return in_graph && k < step.slots.size() && step.slots[k].bytes > 0 && changes_[bound.first + k] != 0;
+  };
+  const auto copy_slots = [&](bool outputs) {
+    for (size_t k = 0; k < count; ++k) {
+      if (!through_slot(k) || step.slots[k].output != outputs) continue;
+      std::array to_and_from{bound.first + count + k, bound.first + k};
+      if (outputs) std::swap(to_and_from[0], to_and_from[1]);
+      const int64_t& bytes = step.slots[k].bytes;
+      launch(lane, bound.function, "", threads_for(ceil_div(bytes, 16)), to_and_from, {&bytes, 1}, true);
+    }
+  };
+  std::vector<void*> addresses;
+  for (size_t k = 0; k < count; ++k)
+    addresses.push_back(std::bit_cast<void*>(values_[bound.first + k + (through_slot(k) ? count : 0)]));
+  copy_slots(false);
+  step.routine->run(lane, addresses);
+  copy_slots(true);
+}
+
+// Lays the arguments out as the Parameters of kernels/common.cuh.
+void Executable::launch(Lane lane, Function function, const char* op, Grid grid, std::span<const size_t> words,
+                        std::span<const int64_t> sizes, bool in_graph) {
+  parameters_.assign({as_word(flag_.raised), as_word(flag_.report), as_word(op)});
+  for (const size_t word : words) {
+    parameters_.push_back(values_[word]);
+    parameters_.push_back(in_graph && changes_[word] != 0 ? as_word(table_.data() + 8 * word) : 0);
+  }
+  parameters_.insert(parameters_.end(), sizes.begin(), sizes.end());
+  gpu_.driver->launch(lane, function, grid.blocks, grid.threads, parameters_);
+}
+
+}  // namespace heddle::cuda

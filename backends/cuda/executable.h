@@ -1,0 +1,75 @@
+// A plan that is ready to run on a GPU: step by step at first, and as one graph once it has been seen a few times.
+//
+// A graph bakes in every address and number. So the plan watches which of its words change from run to run:
+//   - our own kernels read those from a table, which one upload refreshes;
+//   - a library's small operand that moves is copied through a slot that does not;
+//   - a library's large operands that move select among a few graphs.
+// When a baked word changes for the first time, or the workspace moves, the graphs are dropped. None is ever patched.
+#pragma once
+
+#include <heddle/backends/cuda/task.h>
+#include <heddle/backends/plan/cache.h>
+#include <heddle/backends/plan/schedule.h>
+
+namespace heddle::cuda {
+
+// Where a thread's kernels record an error in the data.
+struct FaultFlag {
+  void* raised;
+  Report* report;
+};
+
+class Executable : public plan::Prepared {
+ public:
+  Executable(Gpu& gpu, FaultFlag flag, plan::Plan made);
+
+  // Returns whether it ran as a graph.
+  bool run(const Batch& batch);
+  bool can_fault() const { return can_fault_; }
+
+ private:
+  struct Bound {
+    const Step* step;
+    Function function;
+    size_t first;  // of its words. The words of its table, then the places of its slots, come after them.
+  };
+  struct Captured {
+    std::vector<int64_t> key;
+    std::unique_ptr<Graph> graph;
+  };
+
+  void lower_launches();
+  void bind_steps();
+  void evaluate_words(const Batch& batch);
+  void watch_for_changes();
+  Graph* select_graph();
+  void record_branches();
+  void issue(const Bound& bound, Lane lane, bool in_graph);
+  void launch(Lane lane, Function function, const char* op, Grid grid, std::span<const size_t> words,
+              std::span<const int64_t> sizes, bool in_graph);
+
+  Gpu& gpu_;
+  FaultFlag flag_;
+  std::vector<Task> tasks_;
+  std::vector<plan::Placement> placements_;  // one a task
+  std::vector<std::vector<Bound>> bound_;    // likewise
+  int64_t workspace_bytes_ = 0;
+  size_t step_count_ = 0;
+  bool can_fault_ = false;
+  bool always_needs_table_ = false;
+
+  std::vector<Word> words_;
+  std::vector<size_t> selectors_;  // the words of a library's large operands
+  std::vector<int64_t> values_, last_values_, uploaded_;
+  std::vector<char> changes_;
+  bool any_changes_ = false;
+  Block table_;
+
+  std::byte* workspace_ = nullptr;
+  int runs_ = 0;  // with the workspace where it is, up to the number after which graphs are used
+  std::vector<Captured> graphs_;
+  std::vector<size_t> indices_;
+  std::vector<int64_t> parameters_;
+};
+
+}  // namespace heddle::cuda

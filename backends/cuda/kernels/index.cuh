@@ -1,0 +1,84 @@
+// Gather, scatter-add, and the parts of scan, sort and matmul that no library does. One thread an element.
+#pragma once
+
+#include "common.cuh"
+
+// `rest` is the indexed tensor's layout over the index's shape, with a stride of 0 in the indexed dimension.
+template <class T, int A, int B>
+DEVICE void gather(const Checks& checks, const T* source, const Layout<A>& rest, i64 limit, i64 jump, const i64* index,
+                   const Layout<B>& index_layout, T* out, i64 size) {
+  const i64 i = thread_number();
+  if (i < size) out[i] = source[rest.offset(i) + checks.index(index[index_layout.offset(i)], limit) * jump];
+}
+
+// The order of the additions is not fixed, so sums of floats may differ by rounding from run to run.
+template <class T, class Sum, int A, int B, int C>
+DEVICE void scatter_add(const Checks& checks, Sum* sums, const Layout<A>& rest, i64 limit, i64 jump, const i64* index,
+                        const Layout<B>& index_layout, const T* source, const Layout<C>& source_layout, i64 size) {
+  const i64 i = thread_number();
+  if (i >= size) return;
+  Sum* target = sums + rest.offset(i) + checks.index(index[index_layout.offset(i)], limit) * jump;
+  const auto value = static_cast<Sum>(widen(source[source_layout.offset(i)]));
+  if constexpr (kReal<Sum>)
+    atomicAdd(target, value);
+  else
+    atomicAdd(reinterpret_cast<u64*>(target), static_cast<u64>(value));
+}
+
+// One thread a column of (outer, length, inner). Floats are summed in double, as on the CPU.
+template <class T>
+DEVICE void scan_columns(const T* x, T* y, i64 columns, i64 length, i64 inner) {
+  const i64 column = thread_number();
+  if (column >= columns) return;
+  i64 i = column / inner * length * inner + column % inner;
+  u64 count = 0;
+  double total = 0;
+  for (i64 k = 0; k < length; ++k, i += inner) {
+    if constexpr (kReal<Wide<T>>)
+      y[i] = narrow<T>(total += widen(x[i]));
+    else
+      y[i] = narrow<T>(static_cast<i64>(count += widen(x[i])));
+  }
+}
+
+// Unsigned numbers in the same order as the values, with the zeros equal and NaN the largest.
+DEVICE u64 sort_key(bool x) { return x; }
+DEVICE u64 sort_key(i64 x) {
+  return static_cast<u64>(x) ^ u64 { 1 } << 63;
+}
+DEVICE u64 sort_key(float x) {
+  const u32 bits = x == 0 ? 0 : __float_as_uint(x);
+  return x != x ? ~u32{0} : (bits >> 31 != 0 ? ~bits : bits | 1U << 31);
+}
+DEVICE u64 sort_key(double x) {
+  const u64 bits = x == 0 ? 0 : __double_as_longlong(x);
+  return x != x ? ~u64{0} : (bits >> 63 != 0 ? ~bits : bits | u64{1} << 63);
+}
+
+template <class T>
+DEVICE void make_sort_keys(const T* x, i64* keys, i32* places, i64 size, i64 length, bool descending) {
+  const i64 i = thread_number();
+  if (i >= size) return;
+  const u64 key = sort_key(widen(x[i]));
+  keys[i] = descending ? ~key : key;
+  places[i] = i % length;
+}
+
+// Products of integers, and those with nothing to sum. Each layout gives where a result's row or column starts.
+template <class T, int A, int B, int C>
+DEVICE void plain_product(const T* a, const Layout<A>& a_layout, i64 a_step, const T* b, const Layout<B>& b_layout,
+                          i64 b_step, const T* bias, const Layout<C>& bias_layout, bool biased, T* out, i64 size,
+                          i64 depth) {
+  const i64 i = thread_number();
+  if (i >= size) return;
+  a += a_layout.offset(i);
+  b += b_layout.offset(i);
+  Wide<T> total = biased ? widen(bias[bias_layout.offset(i)]) : 0;
+  for (i64 k = 0; k < depth; ++k) {
+    if constexpr (kReal<Wide<T>>)
+      total += widen(a[k * a_step]) * widen(b[k * b_step]);
+    else
+      total = total + static_cast<u64>(widen(a[k * a_step])) * widen(b[k * b_step]);
+  }
+  out[i] = narrow<T>(total);
+}

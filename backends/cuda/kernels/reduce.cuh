@@ -1,0 +1,131 @@
+// Folds (outer, length, inner) over its length. A block's 256 threads are laid out as slabs × down × across, with
+// `across` along the inner dimension, so that reads are coalesced whichever dimension is folded. When there are too
+// few results to fill the device, the length is cut into chunks, and a second launch folds their totals.
+#pragma once
+
+#include "map.cuh"
+
+enum class Fold { sum, prod, max, min, argmax, argmin };
+
+template <Fold How, class T, bool Placed = How == Fold::argmax || How == Fold::argmin>
+struct Total {
+  T value;
+
+  static DEVICE Total of(T value, i64 /*place*/) { return {value}; }
+  static DEVICE Total none() {
+    if constexpr (How == Fold::sum || How == Fold::prod)
+      return {T{How == Fold::prod}};
+    else if constexpr (kReal<T>)
+      return {How == Fold::max ? -infinity() : infinity()};
+    else
+      return {How == Fold::max ? kLowestInteger : kHighestInteger};
+  }
+  DEVICE void take(const Total& other) {
+    if constexpr (How == Fold::max)
+      value = maximum(value, other.value);
+    else if constexpr (How == Fold::min)
+      value = minimum(value, other.value);
+    else if constexpr (kReal<T>)
+      value = How == Fold::sum ? value + other.value : value * other.value;
+    else
+      value = How == Fold::sum ? static_cast<u64>(value) + other.value : static_cast<u64>(value) * other.value;
+  }
+  DEVICE T result() const { return value; }
+};
+
+// Ties go to the earlier place, so the order in which totals meet does not matter.
+template <Fold How, class T>
+struct Total<How, T, true> {
+  T value;
+  i64 place;
+
+  static DEVICE Total of(T value, i64 place) { return {value, place}; }
+  static DEVICE Total none() {
+    return {Total < How == Fold::argmax ? Fold::max : Fold::min, T > ::none().value, kHighestInteger};
+  }
+  static DEVICE bool beats(T a, T b) { return (How == Fold::argmax ? a > b : a < b) || (a != a && b == b); }
+  DEVICE void take(const Total& other) {
+    if (beats(other.value, value) || (other.place < place && !beats(value, other.value))) *this = other;
+  }
+  DEVICE i64 result() const { return place; }
+};
+
+struct Tiling {
+  i64 outer, length, inner;
+  i64 width;  // elements that a thread reads at once, 1 or 4: along the length if inner is 1, and otherwise across
+  i64 across, down, chunks;
+};
+
+// read(i, place, step, count, totals) folds in `count` elements from i, whose places are place + k step.
+// With one chunk the results go to `out`, and otherwise the totals go to `partial`, as (outer, chunks, inner).
+template <class Sum, class Read, class Out>
+DEVICE void fold(const Tiling& t, const Read& read, Sum* partial, Out* out) {
+  const bool rows = t.inner == 1;
+  const int width = t.width;
+  const int across = t.across;
+  const int down = t.down;
+  const u32 strips = ((rows ? 1 : t.inner / width) + across - 1) / across;
+  const u32 chunks = t.chunks;
+  const int lane = threadIdx.x / across % down;
+  const i64 column = (i64{blockIdx.x % strips} * across + threadIdx.x % across) * width;
+  const i64 chunk = blockIdx.x / strips % chunks;
+  const i64 outer = i64{blockIdx.x / strips / chunks} * (256 / (across * down)) + threadIdx.x / (across * down);
+  const bool active = outer < t.outer && column < t.inner;
+
+  Sum totals[4] = {Sum::none(), Sum::none(), Sum::none(), Sum::none()};
+  const int step = rows ? width : 1;
+  const i64 span = ((t.length / step) + chunks - 1) / chunks * step;
+  for (i64 k = chunk * span + lane * step; active && k < minimum((chunk + 1) * span, t.length); k += down * step) {
+    read((outer * t.length + k) * t.inner + column, k, rows ? 1 : 0, width, totals);
+  }
+  UNROLL for (int k = 1; k < 4; ++k) {
+    if (rows) totals[0].take(totals[k]);
+  }
+
+  const int kept = rows ? 1 : width;
+  __shared__ Sum shared[4][256];
+  for (int half = down / 2; half > 0; half /= 2) {
+    UNROLL for (int k = 0; k < 4; ++k) {
+      if (k < kept && lane >= half && lane < 2 * half) shared[k][threadIdx.x] = totals[k];
+    }
+    __syncthreads();
+    UNROLL for (int k = 0; k < 4; ++k) {
+      if (k < kept && lane < half) totals[k].take(shared[k][threadIdx.x + half * across]);
+    }
+  }
+  UNROLL for (int k = 0; k < 4; ++k) {
+    if (!active || lane > 0 || k >= kept) continue;
+    if (chunks == 1)
+      out[outer * t.inner + column + k] = narrow<Out>(totals[k].result());
+    else
+      partial[(outer * chunks + chunk) * t.inner + column + k] = totals[k];
+  }
+}
+
+// The type in which a program's results are folded. Bools are counted as integers.
+template <class T>
+using Folded = decltype(T{} + i64{});
+
+template <Fold How, class Program, class Source, class Out>
+DEVICE void reduce(const Source& p, const Tiling& tiling, void* partial, Out* out) {
+  using Sum = Total<How, Folded<typename Program::Result>>;
+  const auto read = [&](i64 i, i64 place, int step, int count, Sum(&totals)[4]) {
+    typename Program::Result values[4];
+    Program::run(p, i, count, values);
+    UNROLL for (int k = 0; k < 4; ++k) {
+      if (k < count) totals[k].take(Sum::of(values[k], place + k * step));
+    }
+  };
+  fold(tiling, read, static_cast<Sum*>(partial), out);
+}
+
+template <Fold How, class Result, class Out>
+DEVICE void reduce_chunks(const Tiling& tiling, void* partial, Out* out) {
+  using Sum = Total<How, Folded<Result>>;
+  const auto read = [&](i64 i, i64 /*place*/, int /*step*/, int count, Sum(&totals)[4]) {
+    UNROLL for (int k = 0; k < 4; ++k) {
+      if (k < count) totals[k].take(static_cast<const Sum*>(partial)[i + k]);
+    }
+  };
+  fold(tiling, read, static_cast<Sum*>(nullptr), out);
+}

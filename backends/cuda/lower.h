@@ -1,0 +1,32 @@
+// Lowering: each kind of launch as the steps of a task.
+#pragma once
+
+#include <heddle/backends/cuda/task.h>
+
+namespace heddle::cuda {
+
+void lower(const kind::Map& map, const Launch& launch, Task& task);
+void lower(const kind::Reduce& reduce, const Launch& launch, Task& task);
+void lower(const kind::Matmul& product, const Launch& launch, Task& task);
+void lower(const kind::Gather& gather, const Launch& launch, Task& task);
+void lower(const kind::ScatterAdd& scatter, const Launch& launch, Task& task);
+void lower(const kind::Scan& scan, const Launch& launch, Task& task);
+void lower(const kind::Sort& sort, const Launch& launch, Task& task);
+void lower(const kind::Softmax& softmax, const Launch& launch, Task& task);
+void lower(const kind::CrossEntropy& loss, const Launch& launch, Task& task);
+void lower(const kind::LayerNorm& norm, const Launch& launch, Task& task);
+void lower(const kind::Convolution& conv, const Launch& launch, Task& task);
+void lower(const kind::Pool& pool, const Launch& launch, Task& task);
+
+// Assigns that do not touch each other's tensors: one task, and one kernel, for all that have the same program.
+std::vector<Task> lower_updates(Gpu& gpu, std::span<const Launch> updates);
+
+// For the lowerings themselves. The two operands have as many elements, and pair up in row-major order.
+void add_copy(Task& task, const Operand& to, const Operand& from);
+void add_zeros(Task& task, const Operand& to);
+Operand dense_copy(Task& task, const Operand& from);
+
+// Whether cuBLASLt can do this product's program as its epilogue.
+bool is_epilogue(Gpu& gpu, const Launch& product);
+
+}  // namespace heddle::cuda

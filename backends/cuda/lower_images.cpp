@@ -1,0 +1,108 @@
+// Convolution and pooling.
+#include <heddle/backends/cuda/lower.h>
+#include <heddle/tensor/check.h>
+
+namespace heddle::cuda {
+namespace {
+
+using kind::Pass;
+
+// As in kernels/tensor_cores.cuh.
+constexpr int64_t kTileRows = 64;
+constexpr int64_t kTileDepth = 32;
+constexpr int kTileThreads = 128;
+
+constexpr int64_t kThinChannels = 4;
+
+// A Window of kernels/window.cuh.
+std::string sliding(Arguments& arguments, const kind::Window& window, bool backward, const Shape& own,
+                    const Shape& other) {
+  const auto axis = [&](int d) {
+    return message("Axis<{}, {}, {}, {}>", window.size[d], window.stride[d], window.padding[d], window.dilation[d]);
+  };
+  return message("Window<{}, {}, {}>{{{}}}", axis(0), axis(1), backward,
+                 arguments.list(own[2], own[3], other[2], other[3]));
+}
+
+// A pass reads `in` and stands on the pixels of `out`. For the gradient of the weight they are x and dy.
+struct Geometry {
+  Geometry(const kind::Convolution& conv, const Operand& in, const Operand& out)
+      : groups(conv.groups),
+        taps(conv.window.size[0] * conv.window.size[1]),
+        depth(in.shape()[1] / groups),
+        width(out.shape()[1] / groups),
+        pixels(out.shape().erasing(1).numel()),
+        columns(width > 32 ? 64 : 32),
+        channels(message("{}, {}, {}", groups, depth, width)) {
+    const char* math = conv.tf32 ? "tf32" : "exact";
+    tiles = message("Math::{}, {}, {}", in.dtype == DType::bf16 ? "bf16" : math, columns, channels);
+  }
+
+  int64_t groups, taps, depth, width, pixels, columns;
+  std::string channels, tiles;  // template arguments
+};
+
+void lower_weight_gradient(const kind::Convolution& conv, const Launch& launch, Task& task) {
+  const Operand& dy = launch.inputs[0];
+  const Operand& x = launch.inputs[1];
+  const Geometry g(conv, x, dy);
+  const int64_t rows = g.taps * g.depth + 1;
+  const int64_t tiles = g.groups * ceil_div(rows, kTileRows) * ceil_div(g.width, g.columns);
+  // There are few tiles and many pixels, so the pixels are split until the device is full.
+  const int64_t wanted = ceil_div(4 * task.gpu.driver->processors(), tiles);
+  const int64_t span = round_up(std::clamp<int64_t>(ceil_div(g.pixels, wanted), 4 * kTileDepth, 8192), kTileDepth);
+  const int64_t parts = ceil_div(g.pixels, span);
+  const Operand partial = task.scratch({parts, g.groups, rows, g.width}, DType::f32);
+
+  Arguments arguments(task);
+  const std::string list =
+      arguments.list(sliding(arguments, conv.window, false, dy.shape(), x.shape()), x, dy, partial, g.pixels, span);
+  task.add_kernel("convolution.cuh", message("filter_gradient<{}>({});", g.tiles, list), std::move(arguments),
+                  {parts * tiles, kTileThreads});
+  Arguments finish(task);
+  const std::string call =
+      message("finish_filter_gradient({});",
+              finish.list(partial, launch.outputs[0], launch.outputs[1], parts, g.groups, g.taps, g.depth, g.width));
+  task.add_kernel("convolution.cuh", call, std::move(finish), {ceil_div(g.groups * rows * g.width, 32)});
+}
+
+}  // namespace
+
+void lower(const kind::Convolution& conv, const Launch& launch, Task& task) {
+  if (conv.pass == Pass::weight_gradient) return lower_weight_gradient(conv, launch, task);
+  const bool backward = conv.pass == Pass::input_gradient;
+  const Operand& in = launch.inputs[0];
+  const Operand& out = launch.outputs[0];
+  const Geometry g(conv, in, out);
+
+  // PyTorch's order is (group, channel of y, channel of x, tap). A pass wants the channels that it reads last.
+  Operand filters = launch.inputs[1];
+  filters.layout = backward ? Layout::dense({g.groups, g.depth, g.width, g.taps}).permuted({0, 2, 3, 1})
+                            : Layout::dense({g.groups, g.width, g.depth, g.taps}).permuted({0, 1, 3, 2});
+  if (!filters.layout.is_contiguous()) filters = dense_copy(task, filters);
+
+  Arguments arguments(task);
+  const std::string list = arguments.list(sliding(arguments, conv.window, backward, out.shape(), in.shape()), in,
+                                          filters, launch.inputs.back(), launch.inputs.size() > 2, out, g.pixels);
+  if (g.width <= kThinChannels && g.depth <= kThinChannels) {
+    task.add_kernel("convolution.cuh", message("convolve_thin<{}>({});", g.channels, list), std::move(arguments),
+                    threads_for(out.shape().numel()));
+  } else {
+    const Grid grid{ceil_div(g.pixels, kTileRows) * g.groups * ceil_div(g.width, g.columns), kTileThreads};
+    task.add_kernel("convolution.cuh", message("convolve<{}>({});", g.tiles, list), std::move(arguments), grid);
+  }
+}
+
+void lower(const kind::Pool& pool, const Launch& launch, Task& task) {
+  const bool backward = pool.pass != Pass::forward;
+  const Operand& in = launch.inputs[0];
+  const Operand& out = launch.outputs[0];
+  Arguments arguments(task);
+  const std::string winners = pool.max ? arguments.pointer((backward ? launch.inputs : launch.outputs)[1]) : "nullptr";
+  const std::string list = arguments.list(sliding(arguments, pool.window, backward, out.shape(), in.shape()), in, out,
+                                          winners, out.shape().numel(), out.shape()[1]);
+  task.add_kernel("pool.cuh", message("{}<{}>({});", backward ? "unpool" : "pool", pool.max, list),
+                  std::move(arguments), threads_for(out.shape().numel()));
+}
+
+}  // namespace heddle::cuda

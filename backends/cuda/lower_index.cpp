@@ -1,0 +1,75 @@
+// Gather, scatter-add, scan and sort.
+#include <heddle/backends/cuda/lower.h>
+#include <heddle/tensor/check.h>
+
+namespace heddle::cuda {
+namespace {
+
+// The arguments that gather and scatter-add begin with.
+std::string indexing(Arguments& arguments, const Operand& indexed, const Operand& index, int dim) {
+  const Layout& layout = indexed.layout;
+  return arguments.list(arguments.checks(), indexed, Layout{index.shape(), layout.strides.with(dim, 0)},
+                        layout.shape[dim], layout.strides[dim], index, index.layout);
+}
+
+}  // namespace
+
+void lower(const kind::Gather& gather, const Launch& launch, Task& task) {
+  const int64_t size = launch.outputs[0].shape().numel();
+  Arguments arguments(task);
+  const std::string list =
+      arguments.list(indexing(arguments, launch.inputs[0], launch.inputs[1], gather.dim), launch.outputs[0], size);
+  task.add_kernel("index.cuh", message("gather({});", list), std::move(arguments), threads_for(size));
+}
+
+void lower(const kind::ScatterAdd& scatter, const Launch& launch, Task& task) {
+  const Operand& source = launch.inputs[0];
+  const Operand& out = launch.outputs[0];
+  // Narrow dtypes are summed in their wide ones, which is also where the atomics are.
+  const DType wide = out.dtype == DType::boolean ? DType::i64 : widened(out.dtype);
+  const Operand sums = wide == out.dtype ? out : task.scratch(out.shape(), wide);
+  add_zeros(task, sums);
+  if (const int64_t size = source.shape().numel(); size > 0) {
+    Arguments arguments(task);
+    const std::string list =
+        arguments.list(indexing(arguments, sums, launch.inputs[1], scatter.dim), source, source.layout, size);
+    task.add_kernel("index.cuh", message("scatter_add({});", list), std::move(arguments), threads_for(size));
+  }
+  if (wide != out.dtype) add_copy(task, out, sums);
+}
+
+void lower(const kind::Scan& scan, const Launch& launch, Task& task) {
+  const Operand& x = launch.inputs[0];
+  const int64_t length = x.shape()[scan.dim];
+  const int64_t inner = x.shape().slice(scan.dim + 1, x.shape().size()).numel();
+  const int64_t columns = x.shape().numel() / length;
+  if (inner == 1 && length > 32 && x.dtype != DType::bf16 && x.shape().numel() <= INT32_MAX) {
+    return task.add_library_call(ScanCall{x.dtype, columns, length}, {x}, {launch.outputs[0]});
+  }
+  Arguments arguments(task);
+  const std::string call = message("scan_columns({});", arguments.list(x, launch.outputs[0], columns, length, inner));
+  task.add_kernel("index.cuh", call, std::move(arguments), threads_for(columns));
+}
+
+void lower(const kind::Sort& sort, const Launch& launch, Task& task) {
+  const Operand& x = launch.inputs[0];
+  const Operand& out = launch.outputs[0];
+  const int64_t size = x.shape().numel();
+  const int64_t length = x.shape().back();
+  require(size <= INT32_MAX, "{}: a GPU sorts at most {} elements at once, and shape {} has more", launch.name,
+          INT32_MAX, x.shape());
+  const Operand keys = task.scratch(size, DType::i64);
+  const Operand places = task.scratch(size, DType::i32);
+  Arguments arguments(task);
+  const std::string call =
+      message("make_sort_keys({});", arguments.list(x, keys, places, size, length, sort.descending));
+  task.add_kernel("index.cuh", call, std::move(arguments), threads_for(size));
+
+  const int bits = widened(x.dtype) == DType::f32 || x.dtype == DType::boolean ? 32 : 64;
+  Operand order = task.scratch(size, DType::i32);
+  task.add_library_call(SortCall{bits, size / length, length}, {keys, places}, {task.scratch(size, DType::i64), order});
+  order.layout = {{size / length, out.shape().back()}, {length, 1}};
+  add_copy(task, out, order);
+}
+
+}  // namespace heddle::cuda

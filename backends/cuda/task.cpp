@@ -1,0 +1,96 @@
+// Builds a task's steps, and the text by which a kernel reads its arguments.
+#include <heddle/backends/cuda/task.h>
+#include <heddle/tensor/check.h>
+
+namespace heddle::cuda {
+namespace {
+
+constexpr int64_t kMaxSlotBytes = int64_t{1} << 20;  // copying this much takes about as long as starting a kernel
+
+// From an operand's first element to the end of its last.
+int64_t span_bytes(const Operand& operand) {
+  return (operand.layout.offset_of(operand.shape().numel() - 1) + 1) * size_of(operand.dtype);
+}
+
+}  // namespace
+
+std::string element_type(DType dtype) { return dtype == DType::boolean ? "boolean" : to_string(dtype); }
+
+std::string kernel_source(const char* file, const std::string& definitions, const std::string& call, int threads,
+                          size_t words, size_t sizes) {
+  return message("#include \"{}\"\n{}KERNEL({}, {}, {}) {{\n  {}\n}}\n", file, definitions, threads, words, sizes,
+                 call);
+}
+
+std::string Arguments::pointer(const Address& address) {
+  words.push_back(task_.word_for(address));
+  if (address.operand.buffer == Operand::kCounting) return message("p.word({})", words.size() - 1);
+  return message("p.template pointer<{}>({})", element_type(address.operand.dtype), words.size() - 1);
+}
+
+std::string Arguments::scalar(int slot, DType dtype) {
+  words.push_back({Word::From::scalar, slot});
+  return message(is_floating(dtype) ? "p.real({})" : "p.word({})", words.size() - 1);
+}
+
+std::string Arguments::size(int64_t value) {
+  sizes.push_back(value);
+  return message("p.size({})", sizes.size() - 1);
+}
+
+std::string Arguments::layout(const Layout& layout) {
+  const Layout simple = layout.collapsed();
+  const size_t first = sizes.size();
+  for (const Shape* part : {&simple.shape, &simple.strides}) sizes.insert(sizes.end(), part->begin(), part->end());
+  return message("p.template layout<{}>({})", simple.shape.size(), first);
+}
+
+std::string Arguments::checks() {
+  task_.can_fault = true;
+  return "p.checks";
+}
+
+Operand Task::scratch(const Shape& shape, DType dtype) {
+  pieces_.push_back(scratch_bytes);
+  scratch_bytes += round_up(shape.numel() * size_of(dtype), 256);
+  return {kScratch, static_cast<int>(pieces_.size()) - 1, dtype, Layout::dense(shape)};
+}
+
+Word Task::word_for(const Address& address) const {
+  const auto& [buffer, offset, dtype, layout] = address.operand;
+  const int64_t skipped = address.skip * size_of(dtype);
+  if (buffer == Operand::kCounting) return {.from = Word::From::offset, .index = offset, .constant = address.skip};
+  if (buffer == kScratch) return {.from = Word::From::scratch, .constant = pieces_[offset] + skipped};
+  return {Word::From::buffer, buffer, offset, size_of(dtype), skipped};
+}
+
+Step& Task::add_kernel(const char* file, const std::string& call, Arguments arguments, Grid grid,
+                       const std::string& definitions) {
+  require(grid.blocks <= INT32_MAX, "{}: {} blocks are more than one CUDA launch can have", launches[0]->name,
+          grid.blocks);
+  // C++ has no empty arrays.
+  if (arguments.words.empty()) arguments.words.emplace_back();
+  if (arguments.sizes.empty()) arguments.sizes.emplace_back();
+  std::string source =
+      kernel_source(file, definitions, call, grid.threads, arguments.words.size(), arguments.sizes.size());
+  steps.push_back({std::move(arguments.words), std::move(source), launches[0]->name, grid.blocks, grid.threads,
+                   std::move(arguments.sizes)});
+  return steps.back();
+}
+
+void Task::add_library_call(const LibraryCall& call, const std::vector<Address>& inputs,
+                            const std::vector<Address>& outputs) {
+  Step step{.routine = gpu.driver->prepare(call)};
+  for (const auto* addresses : {&inputs, &outputs}) {
+    for (const Address& address : *addresses) {
+      const int64_t span = span_bytes(address.operand);
+      const int64_t bytes = address.operand.buffer != kScratch && span <= kMaxSlotBytes ? span : 0;
+      step.words.push_back(word_for(address));
+      step.slots.push_back({bytes, word_for(scratch(bytes, DType::u8)), addresses == &outputs});
+    }
+  }
+  step.words.push_back(word_for(scratch(step.routine->workspace_bytes(), DType::u8)));
+  steps.push_back(std::move(step));
+}
+
+}  // namespace heddle::cuda

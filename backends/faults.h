@@ -1,0 +1,20 @@
+// The wording of an error in the data, which is the same on every backend.
+#pragma once
+
+#include <heddle/tensor/check.h>
+#include <heddle/tensor/dtype.h>
+
+namespace heddle {
+
+inline std::string describe_failed_check(const char* op, std::string complaint, Scalar value) {
+  const std::string number =
+      is_floating(value.dtype()) ? message("{:g}", value.real()) : std::to_string(value.integer());
+  if (const size_t place = complaint.find("{}"); place != std::string::npos) complaint.replace(place, 2, number);
+  return message("{}: {}", op, complaint);
+}
+
+inline std::string describe_bad_index(const char* op, int64_t index, int64_t size) {
+  return message("{}: index {} is out of range [0, {})", op, index, size);
+}
+
+}  // namespace heddle
