@@ -1,6 +1,6 @@
 # One test program for each folder here. A new .cpp file in one needs no change.
 find_package(Catch2 REQUIRED)
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support OBJECT ${support_sources})
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC heddle Catch2::Catch2 fmt::fmt hwy::hwy)
@@ -8,11 +8,23 @@ target_compile_definitions(test_support PUBLIC HEDDLE_CATCH_MAJOR=${Catch2_VERSI
 # The library is what has to be fast. Optimising the tests too would triple their build time.
 target_compile_options(test_support PUBLIC -O0)
 
-foreach(folder tensor autograd backends nn)
+set_source_files_properties(support/simulated/host_kernels.cpp support/simulated/simulated_libraries.cpp PROPERTIES
+                            COMPILE_OPTIONS -O2)
+target_compile_definitions(test_support PUBLIC HEDDLE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                           HEDDLE_HOST_COMPILER="${CMAKE_CXX_COMPILER}" HEDDLE_KERNEL_CACHE="${PROJECT_BINARY_DIR}/kernels"
+                           $<$<BOOL:${HEDDLE_HAS_CUDA}>:HEDDLE_HAS_CUDA>)
+
+# Each program runs on the CPU, on the simulated GPU at small sizes, and on a real GPU if there is one.
+foreach(folder tensor autograd backends nn cuda)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(sources)
-    add_executable(test-${folder} ${sources})
-    target_link_libraries(test-${folder} PRIVATE test_support)
-    add_test(NAME ${folder} COMMAND test-${folder})
+  add_executable(test-${folder} ${sources})
+  target_link_libraries(test-${folder} PRIVATE test_support)
+  if(NOT folder STREQUAL cuda)
+    add_test(NAME cpu-${folder} COMMAND test-${folder})
   endif()
+  add_test(NAME simulated-${folder} COMMAND test-${folder} "~[large]~[.]")
+  set_tests_properties(simulated-${folder} PROPERTIES ENVIRONMENT HEDDLE_TEST_DEVICE=simulated TIMEOUT 3600)
+  add_test(NAME gpu-${folder} COMMAND test-${folder} "~[simulated]~[.]")
+  set_tests_properties(gpu-${folder} PROPERTIES ENVIRONMENT "HEDDLE_TEST_DEVICE=cuda;HEDDLE_CACHE=${PROJECT_BINARY_DIR}/kernels"
+                                                SKIP_RETURN_CODE 77 TIMEOUT 3600)
 endforeach()

@@ -181,8 +181,7 @@ TEST_CASE("each device matches the reference in each dtype", "[ops]") {
     check_against_reference(c, sample, {device}, {c.ulps});
     check_against_reference(c, sample, {device, DType::bf16}, {std::min(c.ulps, kBf16Ulps)});
     // Some results are f32 whatever the operands are, and randn is computed in f32.
-    const bool wide = is_host(device) && c.name != "randn";
-    if (wide) check_against_reference(c, sample, {device, DType::f64}, {c.ulps});
+    if (c.name != "randn") check_against_reference(c, sample, {device, DType::f64}, {c.ulps});
     if (!c.integers) return;
     for (const DType dtype : {DType::u8, DType::i32, DType::i64})
       check_against_reference(c, sample, {device, dtype}, {c.ulps});

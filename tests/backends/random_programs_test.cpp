@@ -265,8 +265,11 @@ int64_t from_environment(const char* name, int64_t otherwise) {
 template <class Check>
 void for_each_program(const Check& check) {
   const int64_t first = from_environment("HEDDLE_TEST_FIRST_PROGRAM", 0);
-  for (int64_t seed = first; seed < first + from_environment("HEDDLE_TEST_PROGRAMS", 300); ++seed) {
-    for (const int round : {0, 1}) {
+  // On a GPU each program compiles kernels of its own, and has to repeat before it becomes a graph.
+  const bool host = is_host(devices_under_test()[0]);
+  const int64_t usual = host ? 300 : 30;
+  for (int64_t seed = first; seed < first + from_environment("HEDDLE_TEST_PROGRAMS", usual); ++seed) {
+    for (int round = 0; round < (host ? 2 : 6); ++round) {
       for (const Device device : devices_under_test()) {
         INFO("program " << seed << ", round " << round << ", on " << device);
         check(device, [&](Device where, bool rough, bool immediate) {

@@ -1,26 +1,31 @@
-// The devices that the tests run on. A new backend joins every check by joining the first list.
+// The devices that the tests run on. HEDDLE_TEST_DEVICE chooses: cpu (the default), cuda, or simulated.
 #pragma once
 
 #include <heddle/tensor/device.h>
 
+#include <cstdlib>
+#include <string_view>
 #include <vector>
 
 namespace heddle::test {
 
-// Those that are compared with the reference.
-inline std::vector<Device> devices_under_test() {
-  std::vector devices{Device::cpu()};
-  if (Device::best() != Device::cpu()) devices.push_back(Device::best());
-  return devices;
+inline std::string_view device_name() {
+  const char* name = std::getenv("HEDDLE_TEST_DEVICE");
+  return name != nullptr ? name : "cpu";
 }
+inline bool is_simulated() { return device_name() == "simulated"; }
 
+// Those that are compared with the reference.
+inline std::vector<Device> devices_under_test() { return {Device::parse(is_simulated() ? "cuda" : device_name())}; }
+
+// Such a device gives the same bits queued and immediate.
+inline bool is_host(Device device) { return device.type != Device::Type::cuda; }
+
+// The reference itself is checked in the CPU's run.
 inline std::vector<Device> all_devices() {
   std::vector devices = devices_under_test();
-  devices.push_back(Device::reference());
+  if (is_host(devices[0])) devices.push_back(Device::reference());
   return devices;
 }
-
-// Such a device computes in f64 too, and gives the same bits queued and immediate.
-inline bool is_host(Device device) { return device.type != Device::Type::cuda; }
 
 }  // namespace heddle::test

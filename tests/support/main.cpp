@@ -7,13 +7,20 @@
 #include <catch2/catch.hpp>
 #endif
 
+#include <heddle/backends/cuda/cuda.h>
+#include <heddle/tensor/error.h>
 #include <hwy/targets.h>
 
 #include <cstdlib>
 #include <iostream>
 #include <string_view>
 
+#include "devices.h"
+#include "simulated/simulated_gpu.h"
+
 namespace {
+
+constexpr int kSkipped = 77;  // ctest is told what it means
 
 bool choose_instruction_set(std::string_view name) {
   for (const auto target : hwy::SupportedAndGeneratedTargets()) {
@@ -32,5 +39,12 @@ bool choose_instruction_set(std::string_view name) {
 int main(int argc, char** argv) {
   const char* simd = std::getenv("HEDDLE_TEST_SIMD");
   if (simd != nullptr && !choose_instruction_set(simd)) return EXIT_FAILURE;
+  if (heddle::test::is_simulated()) heddle::cuda::use_driver(0, heddle::test::make_simulated_gpu(1 << 30));
+  try {
+    heddle::test::devices_under_test();
+  } catch (const heddle::Error& error) {
+    std::cerr << "skipped: " << error.what() << '\n';
+    return heddle::test::device_name() == "cuda" ? kSkipped : EXIT_FAILURE;
+  }
   return Catch::Session().run(argc, argv);
 }
