@@ -38,7 +38,7 @@ bool choose_instruction_set(std::string_view name) {
 
 int main(int argc, char** argv) {
   const char* simd = std::getenv("HEDDLE_TEST_SIMD");
-  if (simd != nullptr && !choose_instruction_set(simd)) return EXIT_FAILURE;
+  if (simd != nullptr && !choose_instruction_set(simd)) return kSkipped;
   if (heddle::test::is_simulated()) heddle::cuda::use_driver(0, heddle::test::make_simulated_gpu(1 << 30));
   try {
     heddle::test::devices_under_test();
