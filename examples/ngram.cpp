@@ -119,6 +119,8 @@ void train_ngram(const example::Flags& flags) {
   fmt::print("{} words of text, {} in the vocabulary\n", corpus.train.size(), vocabulary.size());
 
   const NGram model(vocabulary.size(), context, large ? 64 : 10);
+  // From PyTorch's N(0, 1), a rare word would stay mostly noise after two epochs.
+  if (large) model.embeddings.weight.assign(model.embeddings.weight * 0.1);
   model.to(flags.device);
   std::unique_ptr<optim::Optimizer> optimizer;
   if (large)
