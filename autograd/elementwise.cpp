@@ -247,6 +247,11 @@ void Elementwise::Traced::backward(Backward& b, const std::vector<Scalar>& scala
   }
 }
 
+Expr Elementwise::on(std::span<const Expr> args) const {
+  require(args.size() == state_->arity, "{}: takes {} operands, not {}", state_->name, state_->arity, args.size());
+  return state_->function(args).at(0);
+}
+
 Tensor Elementwise::call(Arguments args) const {
   const char* name = state_->name;
   const std::shared_ptr<Traced>& traced = traced_for(args, false);

@@ -35,6 +35,9 @@ class Elementwise {
   }
   void call_update(Arguments args) const;
 
+  // The function itself, for use inside another.
+  Expr on(std::span<const Expr> args) const;
+
  private:
   struct Traced;
   struct State;

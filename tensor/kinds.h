@@ -2,8 +2,11 @@
 // Operands are listed as inputs -> outputs. They may have any strides unless they are called dense.
 #pragma once
 
+#include <heddle/tensor/program.h>
+
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <variant>
 
 namespace heddle::kind {
@@ -111,11 +114,40 @@ struct Pool {
   bool operator==(const Pool&) const = default;
 };
 
+// Softmax attention, a tile of 64 queries by 64 keys at a time, so that the scores are never stored.
+// Forward: q (b, h, n, d), k (b, g, m, d), v (b, g, m, e), extras -> out (b, h, n, e), dense f32 logsumexp (b, h, n).
+// Gradient: q, k, v, dout, logsumexp, delta, extras -> dq, dk, dv, and one for each table. delta = dout·out -
+// dlogsumexp. Only the last dimension of q, k, v and their like is dense. The extras, all dense, are these if it has
+// them:
+//   bounds  i64 (b, 3): a sample's first key, the end of its keys, and the end of its queries
+//   tiles   i32: where each row of tiles starts, for (head, query tile) and then for (head, key tile), and one more;
+//           then the rows, as pairs of the other tile and its mask, or -1 if it is full
+//   masks   i64 (count, 64): a word for each key, with a bit for each query
+//   tables  f32 or i64, which the score's lookups number from 0
+// Scalars: the scale, the number of keys in use, the dropout rate and its key. Query i is at position i + keys - n.
+struct Attention {
+  static constexpr int kTile = 64;
+  enum ScoreInput : std::uint8_t { kScore, kBatch, kHead, kQuery, kKey, kUpstream };
+
+  Pass pass;
+  bool causal, bounds, dropout, tf32;
+  std::int64_t listed_heads;  // 0 if there is no list of tiles, 1 if all heads share one, and otherwise h
+  // Both null, or the new score, and its gradient: that of the old score, then an index and a value for each lookup.
+  std::shared_ptr<const Program> score, score_gradient;
+  std::array<std::int8_t, 16> gradient_tables{};  // the table of each of those lookups
+
+  int bounds_at() const { return pass == Pass::forward ? 3 : 6; }
+  int tiles_at() const { return bounds_at() + (bounds ? 1 : 0); }
+  int tables_at() const { return tiles_at() + (listed_heads > 0 ? 2 : 0); }
+  bool operator==(const Attention&) const = default;
+};
+
 }  // namespace heddle::kind
 
 namespace heddle {
 
-using Kind = std::variant<kind::Map, kind::Reduce, kind::Matmul, kind::Gather, kind::ScatterAdd, kind::Scan, kind::Sort,
-                          kind::Softmax, kind::CrossEntropy, kind::LayerNorm, kind::Convolution, kind::Pool>;
+using Kind =
+    std::variant<kind::Map, kind::Reduce, kind::Matmul, kind::Gather, kind::ScatterAdd, kind::Scan, kind::Sort,
+                 kind::Softmax, kind::CrossEntropy, kind::LayerNorm, kind::Convolution, kind::Pool, kind::Attention>;
 
 }  // namespace heddle

@@ -31,6 +31,11 @@ bool Program::is_table(int slot) const {
                      [&](const Instruction& i) { return i.op == Op::lookup && i.slot == slot; });
 }
 
+bool Program::reads_element(int slot) const {
+  return std::any_of(code.begin(), code.end(),
+                     [&](const Instruction& i) { return i.op == Op::input && i.slot == slot; });
+}
+
 Program Program::simplified() const {
   std::vector<char> used(code.size());
   for (const int output : outputs) used[output] = 1;

@@ -81,6 +81,8 @@ struct Program {
   bool can_fault() const;
   // Whether input `slot` is a table for lookups, and so not broadcast.
   bool is_table(int slot) const;
+  // Whether it reads input `slot` element by element.
+  bool reads_element(int slot) const;
 
   // Without repeated and unused instructions.
   Program simplified() const;

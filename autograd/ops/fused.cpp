@@ -1,4 +1,5 @@
 // Choosing between a fused kernel and its definition.
+#include <heddle/autograd/ops/create.h>
 #include <heddle/autograd/ops/fused.h>
 #include <heddle/tensor/backend.h>
 #include <heddle/tensor/check.h>
@@ -27,6 +28,10 @@ void check_floating(const char* op, const Tensor& x, TensorList weights) {
 }
 
 void differentiate(Backward& b, const std::function<Tensor(TensorList)>& definition) {
+  differentiate(b, [&](TensorList inputs) { return std::vector{definition(inputs)}; });
+}
+
+void differentiate(Backward& b, const std::function<std::vector<Tensor>(TensorList)>& definition) {
   // Each input gets a node of its own, so that one which was computed from another is not counted twice.
   std::vector<Tensor> inputs;
   std::vector<Tensor> needed;
@@ -37,9 +42,16 @@ void differentiate(Backward& b, const std::function<Tensor(TensorList)>& definit
         with_gradient("input", inputs[i], {inputs[i]}, {}, [](Backward& inner) { inner.give(0, inner.grad()); });
     needed.push_back(inputs[i]);
   }
-  const std::vector<Tensor> gradients = grad(definition(inputs), needed, {.upstream = b.grad(), .create_graph = true});
-  for (int i = 0, next = 0; i < b.input_count(); ++i) {
-    if (b.needs(i)) b.give(i, gradients[next++]);
+  const std::vector<Tensor> results = definition(inputs);
+  for (int output = 0; output < std::ssize(results); ++output) {
+    if (!b.grad(output).defined()) continue;
+    const std::vector<Tensor> gradients =
+        grad(results[output], needed, {.upstream = b.grad(output), .create_graph = true, .allow_unused = true});
+    for (int i = 0, next = 0; i < b.input_count(); ++i) {
+      if (!b.needs(i)) continue;
+      const Tensor& gradient = gradients[next++];
+      b.give(i, gradient.defined() ? gradient : zeros_like(inputs[i]));
+    }
   }
 }
 

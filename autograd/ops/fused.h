@@ -24,5 +24,7 @@ void check_floating(const char* op, const Tensor& x, TensorList weights = {});
 
 // A gradient rule that differentiates `definition`. The op's first saved tensors must be its inputs.
 void differentiate(Backward& b, const std::function<Tensor(TensorList)>& definition);
+// The same for an op with several results.
+void differentiate(Backward& b, const std::function<std::vector<Tensor>(TensorList)>& definition);
 
 }  // namespace heddle

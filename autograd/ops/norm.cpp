@@ -88,6 +88,14 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tens
   return y.reshape(x.shape()).to(x.dtype());
 }
 
+Tensor rms_norm(const Tensor& input, const Tensor& weight, double eps) {
+  const Tensor x = cast_for_sum(input);
+  check_floating("rms_norm", x, {weight});
+  const Tensor wide = widen(x);
+  const Tensor scale = affine_part("rms_norm", weight, 1, x.size(-1), x.size(-1), wide);
+  return (wide * rsqrt(square(wide).mean(-1, true) + eps) * scale).to(x.dtype());
+}
+
 Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
                   const Tensor& bias, bool training, double momentum, double eps) {
   const Tensor x = cast_for_sum(input);

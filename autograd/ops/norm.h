@@ -9,7 +9,10 @@ namespace heddle {
 Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight = {},
                   const Tensor& bias = {}, double eps = 1e-5);
 
-// Does the same for each channel of (N, C, ...). In training it uses the batch's statistics, and moves the running
+// Divides the last dimension by its root mean square, then scales it.
+Tensor rms_norm(const Tensor& input, const Tensor& weight = {}, double eps = 1e-6);
+
+// As layer_norm, for each channel of (N, C, ...). In training it uses the batch's statistics, and moves the running
 // ones, if it is given any, towards them. Otherwise it uses the running ones.
 Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight = {},
                   const Tensor& bias = {}, bool training = false, double momentum = 0.1, double eps = 1e-5);

@@ -106,8 +106,9 @@ class CudaBackend : public Backend {
   }
 
   bool supports(const Kind& kind, DType dtype) const override {
-    const bool multiplies =
-        std::holds_alternative<kind::Matmul>(kind) || std::holds_alternative<kind::Convolution>(kind);
+    const bool multiplies = std::holds_alternative<kind::Matmul>(kind) ||
+                            std::holds_alternative<kind::Convolution>(kind) ||
+                            std::holds_alternative<kind::Attention>(kind);
     return dtype == DType::f32 || (dtype == DType::bf16 && multiplies);
   }
   std::unique_ptr<Stream> open_stream() override { return std::make_unique<CudaStream>(gpu_); }

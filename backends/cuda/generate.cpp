@@ -56,31 +56,20 @@ std::string transfer(const char* function, const Operand& operand, const std::st
   return message("    {}<{}>({}, i, count, {});\n", function, ragged, arguments.list(operand, layout), values);
 }
 
-}  // namespace
-
-std::string value_type(DType dtype) { return to_string(widened(dtype)); }
-
-std::string generate_program(const Launch& launch, Arguments& arguments) {
-  const Program& program = *launch.program;
-  std::string before;
-  std::string each;
+// Defines v0, v1, ... `read` gives the expression for an input or a scalar.
+std::string instructions(const Program& program, std::span<const Operand> tables, Arguments& arguments,
+                         const std::function<std::string(const Instruction&, size_t)>& read) {
+  std::string text;
   for (size_t n = 0; n < program.code.size(); ++n) {
     const Instruction& instruction = program.code[n];
-    const std::string type = value_type(instruction.dtype);
     const auto name = [&](int k) { return message("v{}", instruction.operands[k]); };
     std::string value;
-    if (instruction.op == Op::scalar || instruction.op == Op::constant) {
-      value = instruction.op == Op::scalar ? arguments.scalar(launch.first_scalar + instruction.slot, instruction.dtype)
-                                           : literal(instruction.literal);
-      before += message("    const {} v{} = {};\n", type, n, value);
-      continue;
-    }
-    if (instruction.op == Op::input) {
-      before += message("    {} in{}[4];\n", type, n) +
-                transfer("load", launch.inputs[instruction.slot], message("in{}", n), arguments);
-      value = message("in{}[k]", n);
+    if (instruction.op == Op::input || instruction.op == Op::scalar) {
+      value = read(instruction, n);
+    } else if (instruction.op == Op::constant) {
+      value = literal(instruction.literal);
     } else if (instruction.op == Op::lookup) {
-      const Operand& table = launch.inputs[instruction.slot];
+      const Operand& table = tables[instruction.slot];
       const std::string index =
           message("{}.index({})", arguments.checks(), arguments.list(name(0), table.shape().numel()));
       value = message("widen({}[{}])", arguments.pointer(table), index);
@@ -92,8 +81,28 @@ std::string generate_program(const Launch& launch, Arguments& arguments) {
     } else {
       value = message(formula(instruction.op, is_floating(instruction.dtype)), name(0), name(1), name(2));
     }
-    each += message("      const {} v{} = {};\n", type, n, value);
+    text += message("      const {} v{} = {};\n", value_type(instruction.dtype), n, value);
   }
+  return text;
+}
+
+}  // namespace
+
+std::string value_type(DType dtype) { return to_string(widened(dtype)); }
+
+std::string generate_program(const Launch& launch, Arguments& arguments) {
+  const Program& program = *launch.program;
+  std::string before;
+  std::string each = instructions(program, launch.inputs, arguments, [&](const Instruction& read, size_t n) {
+    if (read.op == Op::scalar) {
+      before += message("    const {} in{} = {};\n", value_type(read.dtype), n,
+                        arguments.scalar(launch.first_scalar + read.slot, read.dtype));
+      return message("in{}", n);
+    }
+    before += message("    {} in{}[4];\n", value_type(read.dtype), n) +
+              transfer("load", launch.inputs[read.slot], message("in{}", n), arguments);
+    return message("in{}[k]", n);
+  });
 
   std::string after;
   const bool folded = std::holds_alternative<kind::Reduce>(launch.kind);
@@ -114,6 +123,39 @@ std::string generate_program(const Launch& launch, Arguments& arguments) {
       "  }}\n"
       "}};\n",
       value_type(program.code[program.outputs[0]].dtype), before, each, after);
+}
+
+std::string generate_score(const kind::Attention& attention, const Launch& launch, Arguments& arguments) {
+  const auto tables = std::span(launch.inputs).subspan(attention.tables_at());
+  const auto body = [&](const Program& program) {
+    constexpr std::array kNames{"score", "at.batch", "at.head", "at.query", "at.key", "upstream"};
+    return instructions(program, tables, arguments,
+                        [&](const Instruction& read, size_t) { return std::string(kNames.at(read.slot)); });
+  };
+  std::string value = "      return score;\n";
+  std::string gradient = "      return upstream;\n";
+  if (attention.score != nullptr)
+    value = body(*attention.score) + message("      return v{};\n", attention.score->outputs[0]);
+  if (attention.score != nullptr && attention.pass != kind::Pass::forward) {
+    const std::vector<int>& outputs = attention.score_gradient->outputs;
+    gradient = body(*attention.score_gradient);
+    for (size_t lookup = 0; 2 * lookup + 2 < outputs.size(); ++lookup) {
+      const Operand& table = launch.outputs[3 + attention.gradient_tables.at(lookup)];
+      const std::string index =
+          message("p.checks.index(v{}, {})", outputs[2 * lookup + 1], arguments.size(table.shape().numel()));
+      gradient += message("      if (v{0} != 0) atomicAdd({1} + {2}, v{0});\n", outputs[2 * lookup + 2],
+                          arguments.pointer(table), index);
+    }
+    gradient += message("      return v{};\n", outputs[0]);
+  }
+  return message(
+      "struct Score {{\n"
+      "  template <class Source>\n"
+      "  static DEVICE float value(const Source& p, float score, const Pair& at) {{\n{}  }}\n"
+      "  template <class Source>\n"
+      "  static DEVICE float gradient(const Source& p, float score, const Pair& at, float upstream) {{\n{}  }}\n"
+      "}};\n",
+      value, gradient);
 }
 
 }  // namespace heddle::cuda

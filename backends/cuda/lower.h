@@ -17,6 +17,7 @@ void lower(const kind::CrossEntropy& loss, const Launch& launch, Task& task);
 void lower(const kind::LayerNorm& norm, const Launch& launch, Task& task);
 void lower(const kind::Convolution& conv, const Launch& launch, Task& task);
 void lower(const kind::Pool& pool, const Launch& launch, Task& task);
+void lower(const kind::Attention& attention, const Launch& launch, Task& task);
 
 // Assigns that do not touch each other's tensors: one task, and one kernel, for all that have the same program.
 std::vector<Task> lower_updates(Gpu& gpu, std::span<const Launch> updates);
@@ -25,6 +26,15 @@ std::vector<Task> lower_updates(Gpu& gpu, std::span<const Launch> updates);
 void add_copy(Task& task, const Operand& to, const Operand& from);
 void add_zeros(Task& task, const Operand& to);
 Operand dense_copy(Task& task, const Operand& from);
+
+// As in kernels/tensor_cores.cuh.
+constexpr int64_t kTileRows = 64;
+constexpr int64_t kTileDepth = 32;
+constexpr int kTileThreads = 128;
+inline const char* math_for(DType dtype, bool tf32) {
+  if (dtype == DType::bf16) return "Math::bf16";
+  return tf32 ? "Math::tf32" : "Math::exact";
+}
 
 // Whether cuBLASLt can do this product's program as its epilogue.
 bool is_epilogue(Gpu& gpu, const Launch& product);

@@ -7,11 +7,6 @@ namespace {
 
 using kind::Pass;
 
-// As in kernels/tensor_cores.cuh.
-constexpr int64_t kTileRows = 64;
-constexpr int64_t kTileDepth = 32;
-constexpr int kTileThreads = 128;
-
 constexpr int64_t kThinChannels = 4;
 
 // A Window of kernels/window.cuh.
@@ -34,8 +29,7 @@ struct Geometry {
         pixels(out.shape().erasing(1).numel()),
         columns(width > 32 ? 64 : 32),
         channels(message("{}, {}, {}", groups, depth, width)) {
-    const char* math = conv.tf32 ? "tf32" : "exact";
-    tiles = message("Math::{}, {}, {}", in.dtype == DType::bf16 ? "bf16" : math, columns, channels);
+    tiles = message("{}, {}, {}", math_for(in.dtype, conv.tf32), columns, channels);
   }
 
   int64_t groups, taps, depth, width, pixels, columns;

@@ -86,6 +86,7 @@ const std::deque<OpCase>& op_cases() {
     add_shape_cases(all);
     add_reduction_cases(all);
     add_network_cases(all);
+    add_attention_cases(all);
     return all;
   }();
   return table.cases;

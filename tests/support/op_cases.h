@@ -83,6 +83,7 @@ void add_elementwise_cases(OpTable& table);
 void add_shape_cases(OpTable& table);
 void add_reduction_cases(OpTable& table);
 void add_network_cases(OpTable& table);
+void add_attention_cases(OpTable& table);
 
 const std::deque<OpCase>& op_cases();
 

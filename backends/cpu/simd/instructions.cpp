@@ -32,11 +32,9 @@ HWY_INLINE Mask between(float low, Vector x, float high) {
 }
 HWY_INLINE Vector truth(Mask mask) { return hn::IfThenElseZero(mask, splat(1)); }
 
-template <size_t N>
-HWY_INLINE Vector polynomial(Vector x, const float (&highest_first)[N]) {
-  Vector y = splat(highest_first[0]);
-  HEDDLE_UNROLL for (size_t i = 1; i < N; ++i) y = hn::MulAdd(y, x, splat(highest_first[i]));
-  return y;
+HWY_INLINE Vector logistic(Vector x) {
+  const Vector small = exp_of_negative(hn::Neg(hn::Abs(x)));
+  return hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)) / (splat(1) + small);
 }
 
 // Near 0, the Taylor series. Elsewhere, formula 7.1.26 of Abramowitz and Stegun, whose error is under 1.5e-7.
@@ -93,7 +91,7 @@ HWY_INLINE Vector on_floats(Vector a, Vector b, Vector c) {
     case Op::cos:
       return patched(hn::Cos(kFloats, a), between(-1000, a, 1000), a, a, [](float x, float) { return std::cos(x); });
     case Op::tanh: return hn::IfThenElse(hn::IsNaN(a), a, hn::Tanh(kFloats, a));
-    case Op::sigmoid: return splat(1) / (splat(1) + exponential(hn::Neg(a)));
+    case Op::sigmoid: return logistic(a);
     case Op::erf: return error_function(a);
     case Op::add: return a + b;
     case Op::sub: return a - b;

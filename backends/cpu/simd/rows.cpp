@@ -37,7 +37,7 @@ float sum(const float* x, int64_t size) {
 SoftmaxStats softmax_stats(const float* x, int64_t size) {
   const float max = largest_of(x, size);
   return {max, std::log(sum_over(size, [&](int64_t i, int64_t n)
-                                           HEDDLE_INLINE { return exponential(load(x + i, n) - splat(max)); }))};
+                                           HEDDLE_INLINE { return exp_of_negative(load(x + i, n) - splat(max)); }))};
 }
 
 void softmax(const float* x, int64_t size, bool log, float* y) {
@@ -49,7 +49,7 @@ void softmax(const float* x, int64_t size, bool log, float* y) {
   }
   const Vector max = splat(largest_of(x, size));
   const Vector scale = splat(1 / sum_over(size, [&](int64_t i, int64_t n) HEDDLE_INLINE {
-                               const Vector term = exponential(load(x + i, n) - max);
+                               const Vector term = exp_of_negative(load(x + i, n) - max);
                                store(term, y + i, n);
                                return term;
                              }));
@@ -60,7 +60,7 @@ void softmax_gradient(const float* y, const float* dy, int64_t size, bool log, f
   if (log) {
     const Vector total = splat(sum(dy, size));
     return write(dx, size, [&](int64_t i, int64_t n) HEDDLE_INLINE {
-      return hn::NegMulAdd(exponential(load(y + i, n)), total, load(dy + i, n));
+      return hn::NegMulAdd(exp_of_negative(load(y + i, n)), total, load(dy + i, n));
     });
   }
   const Vector total =
@@ -70,7 +70,7 @@ void softmax_gradient(const float* y, const float* dy, int64_t size, bool log, f
 
 void scaled_softmax(const float* x, int64_t size, SoftmaxStats stats, float scale, float shift, float* y) {
   write(y, size, [&](int64_t i, int64_t n) HEDDLE_INLINE {
-    return hn::MulAdd(exponential((load(x + i, n) - splat(stats.max)) - splat(stats.log_sum)), splat(scale),
+    return hn::MulAdd(exp_of_negative((load(x + i, n) - splat(stats.max)) - splat(stats.log_sum)), splat(scale),
                       splat(shift));
   });
 }

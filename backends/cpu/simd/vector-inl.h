@@ -84,9 +84,29 @@ HWY_INLINE float sum_of_lanes(Vector v) { return hn::GetLane(hn::SumOfLanes(kFlo
 HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b); }
 HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
 
+template <size_t N>
+HWY_INLINE Vector polynomial(Vector x, const float (&highest_first)[N]) {
+  Vector y = splat(highest_first[0]);
+  HEDDLE_UNROLL for (size_t i = 1; i < N; ++i) y = hn::MulAdd(y, x, splat(highest_first[i]));
+  return y;
+}
+
 // Highway's Exp holds up to 104. Every result past 89 is infinite anyway.
 HWY_INLINE Vector exponential(Vector x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, hn::Min(x, splat(89))));
+}
+
+// exp for x <= 0, which is all that a softmax needs, in half the steps. Results under 2^-126 become 0.
+// x = n ln 2 + r. Adding the magic number leaves n + 127 in the lowest bits, from where a shift makes 2^n.
+HWY_INLINE Vector exp_of_negative(Vector x) {
+  constexpr float kMagic = 0x1.8p23F + 127;
+  const Vector shifted = hn::MulAdd(x, splat(1.44269504F), splat(kMagic));
+  const Vector n = shifted - splat(kMagic);
+  const Vector r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+  constexpr float kSeries[] = {
+      0.00138146F, 0.00836871564F, 0.041668389F, 0.166665211F, 0.49999994F, 1, 1};  // a minimax fit
+  const Vector power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-87.33F)), polynomial(r, kSeries) * power);
 }
 
 // Four chains, because one would wait for each addition.

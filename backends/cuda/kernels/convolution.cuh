@@ -24,13 +24,6 @@ DEVICE void fetch_seen(const Sliding& window, const T* images, const Pixel& pixe
   }
 }
 
-// Elements [column, column + 4) of a row of a dense matrix.
-template <class T>
-DEVICE void fetch_dense(const T* matrix, i64 pitch, i64 row, i64 rows, int column, int columns, float (&values)[4]) {
-  const int count = row < rows ? maximum(minimum(columns - column, 4), 0) : 0;
-  load_quad(matrix + (count == 0 ? 0 : row * pitch + column), 1, count, values);
-}
-
 // `filters` is (group, result's channel, tap, channel read).
 template <Math How, int Columns, int Groups, int Depth, int Width, class Sliding, class T>
 DEVICE void convolve(const Sliding& window, const T* images, const T* filters, const T* bias, bool biased, T* out,
@@ -44,19 +37,21 @@ DEVICE void convolve(const Sliding& window, const T* images, const T* filters, c
   Pixel own[A::kQuads];
   UNROLL for (int q = 0; q < A::kQuads; ++q) own[q] = window.locate(top + A::line(q));
 
-  multiply_tile<How, Columns, true>(
-      0, kLength,
+  Sums<Columns> sums;
+  multiply_tile<How, true>(
+      sums, 0, kLength,
       [&](int k, int quad, int line, int along, float(&values)[4]) {
         fetch_seen<Groups, Depth>(window, images + group * Depth, own[quad], top + line < pixels, k + along, values);
       },
       [&](int k, int /*quad*/, int line, int along, float(&values)[4]) {
         fetch_dense(filters + i64{group} * Width * kLength, kLength, left + line, Width, k + along, kLength, values);
-      },
-      [&](int row, int column, float sum) {
-        const int channel = group * Width + left + column;
-        if (top + row < pixels && left + column < Width)
-          out[(top + row) * (Groups * Width) + channel] = narrow<T>(biased ? sum + widen(bias[channel]) : sum);
       });
+  sums.each([&](int half, int column, float sum) {
+    const int row = sums.row(half);
+    const int channel = group * Width + left + column;
+    if (top + row < pixels && left + column < Width)
+      out[(top + row) * (Groups * Width) + channel] = narrow<T>(biased ? sum + widen(bias[channel]) : sum);
+  });
 }
 
 // With few channels a group, as in a depthwise layer, a tile would be nearly empty. One thread an element is faster.
@@ -92,8 +87,9 @@ DEVICE void filter_gradient(const Sliding& window, const T* images, const T* dy,
   const i64 first = matrix / Groups * span;
   const i64 last = minimum(first + span, pixels);
 
-  multiply_tile<How, Columns, false>(
-      first, last,
+  Sums<Columns> sums;
+  multiply_tile<How, false>(
+      sums, first, last,
       [&](i64 k, int /*quad*/, int line, int along, float(&values)[4]) {
         fetch_seen<Groups, Depth>(window, images + group * Depth, window.locate(k + line), k + line < last, top + along,
                                   values);
@@ -101,11 +97,11 @@ DEVICE void filter_gradient(const Sliding& window, const T* images, const T* dy,
       },
       [&](i64 k, int /*quad*/, int line, int along, float(&values)[4]) {
         fetch_dense(dy + group * Width, Groups * Width, k + line, last, left + along, Width, values);
-      },
-      [&](int row, int column, float sum) {
-        if (top + row < kRows && left + column < Width)
-          partial[(matrix * kRows + top + row) * Width + left + column] = sum;
       });
+  sums.each([&](int half, int column, float sum) {
+    const int row = sums.row(half);
+    if (top + row < kRows && left + column < Width) partial[(matrix * kRows + top + row) * Width + left + column] = sum;
+  });
 }
 
 // Sums the parts, eight warps to 32 elements, and writes them in PyTorch's order.

@@ -65,14 +65,44 @@ struct Slab {
   alignas(16) float data[(AlongDepth ? Rows : kTileDepth) * kPitch];
 };
 
-// Sums a(row, k) b(column, k) over k in [first, last), and calls write(row, column, sum) for the tile's elements.
+// Elements [column, column + 4) of a row of a matrix.
+template <class T>
+DEVICE void fetch_dense(const T* matrix, i64 pitch, i64 row, i64 rows, int column, int columns, float (&values)[4]) {
+  const int count = row < rows ? maximum(minimum(columns - column, 4), 0) : 0;
+  load_quad(matrix + (count == 0 ? 0 : row * pitch + column), 1, count, values);
+}
+
+// A thread's part of a tile. It has two rows, and shares each with three neighbouring lanes.
+template <int Columns>
+struct Sums {
+  float at[Columns / 8][4] = {};
+
+  static DEVICE int row(int half) { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * half; }
+
+  // Calls body(which of the two rows, column, sum), with the same element of each of `others` after those.
+  template <class Body, class... Others>
+  DEVICE void each(const Body& body, Others&... others) {
+    UNROLL for (int n = 0; n < Columns / 8; ++n) {
+      UNROLL for (int i = 0; i < 4; ++i) body(i / 2, 8 * n + threadIdx.x % 4 * 2 + i % 2, at[n][i], others.at[n][i]...);
+    }
+  }
+};
+
+// Every product in a kernel stages its operands here.
+DEVICE Quad<float>* staging_memory() {
+  __shared__ Quad<float> memory[2 * sizeof(Slab<kTileRows, true>) / 16];
+  return memory;
+}
+
+// Adds a(row, k) b(column, k) for k in [first, last). All of the block's threads call it together.
 // fetch(k, quad, line, along, values) gets a thread's quad of the step that starts at depth k, with 0 past the edges.
-template <Math How, int Columns, bool AlongDepth, class FetchA, class FetchB, class Write>
-DEVICE void multiply_tile(i64 first, i64 last, const FetchA& fetch_a, const FetchB& fetch_b, const Write& write) {
+template <Math How, bool AlongDepth, int Columns, class FetchA, class FetchB>
+DEVICE void multiply_tile(Sums<Columns>& tile, i64 first, i64 last, const FetchA& fetch_a, const FetchB& fetch_b) {
   using A = Slab<kTileRows, AlongDepth>;
   using B = Slab<Columns, AlongDepth>;
-  __shared__ A a;
-  __shared__ B b;
+  static_assert(sizeof(A) + sizeof(B) <= 2 * sizeof(Slab<kTileRows, true>));
+  A& a = *reinterpret_cast<A*>(staging_memory());
+  B& b = *reinterpret_cast<B*>(&a + 1);
   float next_a[A::kQuads][4];
   float next_b[B::kQuads][4];
   const auto fetch = [&](i64 k) {
@@ -82,8 +112,8 @@ DEVICE void multiply_tile(i64 first, i64 last, const FetchA& fetch_a, const Fetc
 
   const int g = threadIdx.x % 32 / 4;
   const int t = threadIdx.x % 4;
-  const int row = threadIdx.x / 32 * 16 + g;
-  float sums[Columns / 8][4] = {};
+  const int row = tile.row(0);
+  auto& sums = tile.at;
   fetch(first);
   for (i64 start = first; start < last; start += kTileDepth) {
     __syncthreads();
@@ -111,8 +141,5 @@ DEVICE void multiply_tile(i64 first, i64 last, const FetchA& fetch_a, const Fetc
         }
       }
     }
-  }
-  UNROLL for (int n = 0; n < Columns / 8; ++n) {
-    UNROLL for (int i = 0; i < 4; ++i) write(row + i / 2 * 8, 8 * n + 2 * t + i % 2, sums[n][i]);
   }
 }

@@ -1,0 +1,194 @@
+// Attention's definition, with all of its scores in memory, and then the launch of the tiled kernel that replaces it.
+#include <heddle/autograd/attention/attend.h>
+#include <heddle/autograd/ops/create.h>
+#include <heddle/autograd/ops/fused.h>
+#include <heddle/autograd/ops/index.h>
+#include <heddle/autograd/ops/join.h>
+#include <heddle/autograd/ops/math.h>
+#include <heddle/autograd/ops/matmul.h>
+#include <heddle/autograd/ops/reduce.h>
+#include <heddle/tensor/check.h>
+#include <heddle/tensor/random.h>
+
+#include <cmath>
+
+namespace heddle::attention {
+namespace {
+
+constexpr const char* kOp = "attention";
+constexpr int64_t kMaxFusedWidth = 256;
+
+// A call's options, checked and with their defaults worked out.
+struct Call {
+  Call(const Tensor& q, const Tensor& k, const Options& options)
+      : pattern(options.pattern), score(options.score), dropout(options.dropout) {
+    require(q.dim() == 4 && k.dim() == 4 && q.size(0) == k.size(0) && q.size(3) == k.size(3),
+            "attention: q {} and k {} must be (batch, heads, length, width), with one batch and one width", q.shape(),
+            k.shape());
+    require(k.size(1) > 0 && q.size(1) % k.size(1) == 0, "attention: {} heads of keys cannot serve {} heads of queries",
+            k.size(1), q.size(1));
+    require(dropout >= 0 && dropout < 1, "attention: the dropout rate {} is not in [0, 1)", dropout);
+    scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3))));
+    keys = options.key_count.value_or(k.size(2));
+    require(keys >= 0 && keys <= k.size(2), "attention: key_count is {}, but k has room for {}", keys, k.size(2));
+    if (dropout > 0) random_key = generator().next();
+    if (!options.key_starts.defined() && !options.key_lengths.defined() && !options.query_lengths.defined()) return;
+
+    const auto bound = [&](const Tensor& given, int64_t otherwise, int64_t most) {
+      if (!given.defined()) return full(q.size(0), otherwise, {DType::i64, q.device()});
+      require(given.shape() == Shape{q.size(0)}, "attention: a batch of {} needs as many lengths, not {}", q.size(0),
+              given.shape());
+      const auto within = [](Expr n, Expr most) {
+        return clamp(checked(n, n >= 0 && n <= most, "the length {} is negative or longer than its sequence"), 0, most);
+      };
+      return pointwise(kOp, within, as_indices(kOp, given), most);
+    };
+    bounds = stack({bound(options.key_starts, 0, keys), bound(options.key_lengths, keys, keys),
+                    bound(options.query_lengths, q.size(2), q.size(2))},
+                   1);
+  }
+
+  // Which of `length` keys or queries are not padding: (batch, 1, length, 1).
+  Tensor real(bool of_keys, int64_t length) const {
+    const Tensor at = Tensor::counting({length, 1}, bounds.device());
+    const auto column = [&](int i) { return bounds.select(1, i).reshape({-1, 1, 1, 1}); };
+    return of_keys ? (at >= column(0)) & (at < column(1)) : at < column(2);
+  }
+
+  // Keys or values as each head of the queries sees them. Padding becomes 0, in case it holds a NaN.
+  Tensor for_heads(const Tensor& x, int64_t heads) const {
+    const Tensor used = widen(x).narrow(2, 0, keys);
+    return repeat_interleave(bounds.defined() ? where(real(true, keys), used, 0) : used, heads / x.size(1), 1);
+  }
+
+  Pattern pattern;
+  Score score;
+  double dropout, scale = 1;
+  int64_t keys = 0;
+  std::uint64_t random_key = 0;
+  Tensor bounds;
+};
+
+// The weights and the logsumexp.
+std::pair<Tensor, Tensor> normalized_scores(const Tensor& q, const Tensor& k, const Call& call) {
+  const WithPrecision exact(Precision::f32);
+  const int64_t queries = q.size(2);
+  Tensor seen = call.pattern.mask(q.size(1), queries, call.keys, q.device());
+  if (call.bounds.defined()) seen = seen & call.real(false, queries) & call.real(true, call.keys).mT();
+  const Tensor real_q = call.bounds.defined() ? where(call.real(false, queries), widen(q), 0) : widen(q);
+  const Tensor products = where(seen, matmul(real_q, call.for_heads(k, q.size(1)).mT()) * call.scale, 0);
+  const Tensor scores = where(seen, call.score(products, call.keys - queries), -INFINITY);
+  const Tensor total = logsumexp(scores, -1, true);
+  return {exp(scores - where(total == -INFINITY, 0, total)), total.squeeze(-1)};
+}
+
+Attended definition(const Tensor& q, const Tensor& k, const Tensor& v, const Call& call) {
+  auto [p, total] = normalized_scores(q, k, call);
+  if (call.dropout > 0) {
+    const auto drop = [](Expr p, Expr key, Expr i, Expr rate) {
+      return where(uniform(key, i) < rate, 0, p * (1 / (1 - rate)));
+    };
+    const Tensor places = Tensor::counting(p.shape().with(3, k.size(2)), p.device()).narrow(3, 0, call.keys);
+    p = pointwise(kOp, drop, p, call.random_key, places, call.dropout);
+  }
+  const WithPrecision exact(Precision::f32);
+  return {matmul(p, call.for_heads(v, q.size(1))).to(q.dtype()), total};
+}
+
+Tensor with_dense_rows(const Tensor& x) { return x.size(3) == 1 || x.layout().strides[3] == 1 ? x : x.contiguous(); }
+
+// Heads lie side by side in memory, so that merging them after attention, or splitting them before it, is a view.
+Tensor allocate_heads(const Shape& shape, TensorOptions options) {
+  return Tensor::allocate_as(Layout::dense(shape, {0, 2, 1, 3}), options);
+}
+
+void launch(kind::Attention kernel, const Call& call, std::vector<Tensor> inputs, TensorList tables,
+            TensorList outputs) {
+  const TileList list =
+      call.pattern.tiles(inputs[0].size(1), inputs[0].size(2), call.keys, inputs[1].size(2), inputs[0].device());
+  kernel.listed_heads = list.heads;
+  inputs.insert(inputs.end(), {call.bounds, list.tiles, list.masks});
+  inputs.insert(inputs.end(), tables.begin(), tables.end());
+  enqueue(kOp, kernel, inputs, outputs, std::array<Scalar, 4>{call.scale, call.keys, call.dropout, call.random_key});
+}
+
+// The saved tensors are the inputs (q, k, v and the tables), and then the two results.
+void fused_gradient(Backward& b, kind::Attention kernel, const Call& call) {
+  const int count = b.input_count();
+  const Tensor output = b.saved(count);
+  const Tensor total = b.saved(count + 1);
+  const Tensor doutput = b.grad(0).defined() ? with_dense_rows(b.grad(0)) : zeros_like(output);
+  if (b.recorded()) {
+    return differentiate(b, [&](TensorList in) {
+      Call own = call;
+      own.score = call.score.with(in.subspan(3));
+      const Attended again = definition(in[0], in[1], in[2], own);
+      return std::vector{again.output, again.logsumexp};
+    });
+  }
+  Tensor delta = (widen(doutput) * output).sum(-1);
+  if (b.grad(1).defined()) delta = delta - b.grad(1);
+  std::vector<Tensor> tables;
+  std::vector<Tensor> gradients;
+  for (int i = 0; i < count; ++i) {
+    if (i >= 3) tables.push_back(b.saved(i));
+    gradients.push_back(i < 3 ? allocate_heads(b.shape(i), output.options())
+                              : Tensor::allocate(b.shape(i), total.options()));
+  }
+  kernel.pass = Pass::input_gradient;
+  launch(kernel, call, {b.saved(0), b.saved(1), b.saved(2), doutput, total, delta.contiguous()}, tables, gradients);
+  for (int i = 0; i < count; ++i) b.give(i, gradients[i]);
+}
+
+Attended fused(kind::Attention kernel, std::vector<Tensor> inputs, Call call) {
+  for (Tensor& input : inputs) input = with_dense_rows(input);
+  if (call.score.defined()) {
+    const Score::Traced& traced = call.score.traced();
+    std::tie(kernel.score, kernel.score_gradient, kernel.gradient_tables) =
+        std::tie(traced.value, traced.gradient, traced.gradient_tables);
+    for (const Tensor& table : call.score.tables()) {
+      require(table.numel() > 0, "attention score: a table is empty");
+      inputs.push_back(table.to(traced.dtypes[inputs.size() - 3]).contiguous());
+    }
+  }
+  const Shape& shape = inputs[0].shape();
+  const std::vector results{allocate_heads(shape.with(3, inputs[2].size(3)), inputs[0].options()),
+                            Tensor::allocate(shape.slice(0, 3), {DType::f32, inputs[0].device()})};
+  launch(kernel, call, {inputs[0], inputs[1], inputs[2]}, TensorList(inputs).subspan(3), results);
+
+  std::vector<Tensor> saved = inputs;
+  saved.insert(saved.end(), results.begin(), results.end());
+  const std::vector<Tensor> recorded = with_gradients(
+      kOp, results, inputs, saved, [kernel, call = std::move(call)](Backward& b) { fused_gradient(b, kernel, call); });
+  return {recorded[0], recorded[1]};
+}
+
+Attended attend_in_dtype(const Tensor& q, const Tensor& k, const Tensor& v, const Call& call) {
+  const kind::Attention kernel{Pass::forward, call.pattern.is_causal(), call.bounds.defined(), call.dropout > 0,
+                               modes().precision == Precision::tf32};
+  const bool fits = std::max(q.size(3), v.size(3)) <= kMaxFusedWidth && v.numel() > 0;
+  if (fits && supports(kernel, q)) return fused(kernel, {q, k, v}, call);
+  if (q.dtype() != DType::bf16) return definition(q, k, v, call);
+  const Attended wide = attend_in_dtype(widen(q), widen(k), widen(v), call);
+  return {wide.output.to(DType::bf16), wide.logsumexp};
+}
+
+}  // namespace
+
+Attended attend(const Tensor& q, const Tensor& k, const Tensor& v, const Options& options) {
+  const Call call(q, k, options);
+  require(v.dim() == 4 && v.shape().slice(0, 3) == k.shape().slice(0, 3),
+          "attention: v {} must match k {} in all but its width", v.shape(), k.shape());
+  const std::array cast{cast_for_product(q), cast_for_product(k), cast_for_product(v)};
+  check_floating(kOp, cast[0], cast);
+  return attend_in_dtype(cast[0], cast[1], cast[2], call);
+}
+
+Tensor weights(const Tensor& q, const Tensor& k, const Options& options) {
+  check_floating(kOp, q);
+  Options undropped = options;
+  undropped.dropout = 0;
+  return normalized_scores(q, k, Call(q, k, undropped)).first;
+}
+
+}  // namespace heddle::attention

@@ -1,0 +1,188 @@
+// Runs the rule on intervals of i and j. Where the answer is the same for a whole rectangle, that settles it at once;
+// otherwise the rectangle is halved, down to single pairs, for which interval arithmetic is exact.
+#include <heddle/autograd/attention/tiling.h>
+#include <heddle/tensor/check.h>
+#include <heddle/tensor/kinds.h>
+
+#include <bit>
+#include <map>
+
+namespace heddle::attention {
+namespace {
+
+constexpr int64_t kTile = kind::Attention::kTile;
+constexpr int64_t kHuge = int64_t{1} << 61;  // values are clamped to it, so that a sum cannot overflow
+
+// Both ends are in it.
+struct Interval {
+  int64_t low, high;
+  bool point() const { return low == high; }
+};
+
+Interval hull(std::initializer_list<int64_t> values) {
+  return {std::max(std::min(values), -kHuge), std::min(std::max(values), kHuge)};
+}
+Interval truth(bool always, bool never) { return {always ? 1 : 0, never ? 0 : 1}; }
+int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0); }
+
+Interval product(Interval a, Interval b) {
+  const auto times = [](int64_t x, int64_t y) {
+    return static_cast<int64_t>(std::clamp<__int128_t>(__int128_t{x} * y, -kHuge, kHuge));
+  };
+  return hull({times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)});
+}
+
+Interval divide(Op op, Interval a, Interval b) {
+  require(!b.point() || b.low != 0, "attention rule: integer division by 0");
+  if (!b.point()) return {-kHuge, kHuge};
+  const Interval quotient = hull({floor_div(a.low, b.low), floor_div(a.high, b.low)});
+  if (op == Op::floor_div) return quotient;
+  if (quotient.point()) return {a.low - quotient.low * b.low, a.high - quotient.low * b.low};
+  return b.low > 0 ? Interval{0, b.low - 1} : Interval{b.low + 1, 0};
+}
+
+class Rule {
+ public:
+  Rule(const Program& program, std::span<const std::vector<int64_t>> tables)
+      : program_(program), tables_(tables), values_(program.code.size()) {}
+
+  Interval operator()(int64_t head, Interval i, Interval j) {
+    const std::array inputs{Interval{head, head}, i, j};
+    for (size_t n = 0; n < values_.size(); ++n) {
+      const Instruction& instruction = program_.code[n];
+      const auto [a, b, c] = instruction.operands;
+      values_[n] = instruction.op == Op::input ? inputs.at(instruction.slot)
+                                               : apply(instruction, values_[a], values_[b], values_[c]);
+    }
+    return values_[program_.outputs[0]];
+  }
+
+ private:
+  Interval apply(const Instruction& instruction, Interval a, Interval b, Interval c) const {
+    const bool wide = instruction.dtype == DType::boolean || instruction.dtype == DType::i64;
+    require(wide, "attention rule: it works in i64 and bool, not in {}; a score rule can use floats",
+            instruction.dtype);
+    switch (instruction.op) {
+      case Op::constant: return hull({instruction.literal.integer()});
+      case Op::check: return a;
+      case Op::cast:
+        return instruction.dtype == DType::i64 ? a : truth(a.low > 0 || a.high < 0, a.point() && a.low == 0);
+      case Op::neg: return {-a.high, -a.low};
+      case Op::abs: return {std::max({a.low, -a.high, int64_t{0}}), std::max(-a.low, a.high)};
+      case Op::add: return hull({a.low + b.low, a.high + b.high});
+      case Op::sub: return hull({a.low - b.high, a.high - b.low});
+      case Op::mul: return product(a, b);
+      case Op::floor_div:
+      case Op::mod: return divide(instruction.op, a, b);
+      case Op::min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
+      case Op::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
+      case Op::less: return truth(a.high < b.low, a.low >= b.high);
+      case Op::less_equal: return truth(a.high <= b.low, a.low > b.high);
+      case Op::equal: return truth(a.point() && b.point() && a.low == b.low, a.high < b.low || b.high < a.low);
+      case Op::where: return a.point() ? (a.low != 0 ? b : c) : hull({b.low, b.high, c.low, c.high});
+      case Op::lookup: return look_up(tables_[instruction.slot - 3], a);
+      default:
+        fail("attention rule: it may use + - * / %, comparisons, logic, abs, minimum, maximum, where and tables");
+    }
+  }
+
+  static Interval look_up(const std::vector<int64_t>& table, Interval index) {
+    const bool inside = index.low >= 0 && index.high < std::ssize(table);
+    require(inside || !index.point(), "attention rule: index {} is out of range [0, {})", index.low, table.size());
+    if (!inside || index.high - index.low > 4 * kTile) return {-kHuge, kHuge};
+    const auto [least, most] = std::minmax_element(table.begin() + index.low, table.begin() + index.high + 1);
+    return hull({*least, *most});
+  }
+
+  const Program& program_;
+  std::span<const std::vector<int64_t>> tables_;
+  std::vector<Interval> values_;
+};
+
+using Mask = std::array<std::uint64_t, kTile>;
+using Row = std::vector<std::pair<int64_t, int>>;  // the other tile, and the mask or -1
+
+class Tiler {
+ public:
+  Tiler(Rule rule, int64_t queries, int64_t keys) : rule_(std::move(rule)), queries_(queries), keys_(keys) {}
+
+  // Adds the key tiles in [first, last) that a query tile sees.
+  void scan(int64_t head, int64_t tile, int64_t first, int64_t last, Row& row) {
+    const Interval i{tile * kTile, std::min((tile + 1) * kTile, queries_) - 1};
+    const Interval j{first * kTile, std::min(last * kTile, keys_) - 1};
+    const Interval seen = sees(head, i, j);
+    if (seen.high == 0) return;
+    if (seen.low == 0 && last - first > 1) {
+      scan(head, tile, first, (first + last) / 2, row);
+      return scan(head, tile, (first + last) / 2, last, row);
+    }
+    Mask mask{};
+    const int64_t pairs = (i.high - i.low + 1) * (j.high - j.low + 1);
+    const int64_t allowed = seen.low == 0 ? mark(head, i, j, mask) : pairs;
+    const int number =
+        allowed == pairs || allowed == 0 ? -1 : masks.try_emplace(mask, static_cast<int>(masks.size())).first->second;
+    for (int64_t key_tile = first; allowed > 0 && key_tile < last; ++key_tile) row.emplace_back(key_tile, number);
+  }
+
+  std::map<Mask, int> masks;  // each is kept once
+
+ private:
+  Interval sees(int64_t head, Interval i, Interval j) {
+    return rule_(head, {i.low + keys_ - queries_, i.high + keys_ - queries_}, j);
+  }
+
+  // Sets the bits of a rectangle within one tile, and returns how many it set.
+  int64_t mark(int64_t head, Interval i, Interval j, Mask& mask) {
+    const Interval seen = sees(head, i, j);
+    if (seen.high == 0) return 0;
+    const int64_t height = i.high - i.low + 1;
+    const int64_t width = j.high - j.low + 1;
+    if (seen.low != 0) {
+      for (int64_t key = j.low; key <= j.high; ++key)
+        mask[key % kTile] |= ~std::uint64_t{0} >> (kTile - height) << i.low % kTile;
+      return height * width;
+    }
+    if (height > width)
+      return mark(head, {i.low, i.low + height / 2 - 1}, j, mask) + mark(head, {i.low + height / 2, i.high}, j, mask);
+    return mark(head, i, {j.low, j.low + width / 2 - 1}, mask) + mark(head, i, {j.low + width / 2, j.high}, mask);
+  }
+
+  Rule rule_;
+  int64_t queries_, keys_;
+};
+
+}  // namespace
+
+HostTiles find_tiles(const Program& rule, std::span<const std::vector<int64_t>> tables, int64_t heads, int64_t queries,
+                     int64_t keys, int64_t capacity) {
+  const auto reads_head = [](const Instruction& instruction) {
+    return instruction.op == Op::input && instruction.slot == 0;
+  };
+  HostTiles found{std::any_of(rule.code.begin(), rule.code.end(), reads_head) ? heads : 1, {}, {}};
+  const auto count = [](int64_t length) { return (length + kTile - 1) / kTile; };
+  const int64_t down = count(queries);
+  const int64_t across = count(capacity);
+  Tiler tiler(Rule(rule, tables), queries, keys);
+  std::vector<Row> rows(found.heads * (down + across));
+  for (int64_t n = 0; n < found.heads * down && keys > 0; ++n) {
+    tiler.scan(n / down, n % down, 0, count(keys), rows[n]);
+    for (const auto& [key_tile, mask] : rows[n])
+      rows[found.heads * down + n / down * across + key_tile].emplace_back(n % down, mask);
+  }
+
+  found.tiles.assign(rows.size() + 1, static_cast<std::int32_t>(rows.size() + 1));
+  for (size_t n = 0; n < rows.size(); ++n) {
+    for (const auto& [tile, mask] : rows[n])
+      found.tiles.insert(found.tiles.end(), {static_cast<std::int32_t>(tile), mask});
+    require(found.tiles.size() <= INT32_MAX, "attention: the pattern has too many tiles to list");
+    found.tiles[n + 1] = static_cast<std::int32_t>(found.tiles.size());
+  }
+  // Sizes are rounded up, so that lists for nearby lengths share their plans.
+  found.tiles.resize(std::bit_ceil(found.tiles.size()));
+  found.masks.resize(std::bit_ceil(tiler.masks.size()) * kTile);
+  for (const auto& [mask, number] : tiler.masks)
+    std::copy(mask.begin(), mask.end(), found.masks.begin() + number * kTile);
+  return found;
+}
+
+}  // namespace heddle::attention
