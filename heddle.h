@@ -1,6 +1,7 @@
 // All of the public API.
 #pragma once
 
+#include <heddle/autograd/attention/attend.h>
 #include <heddle/autograd/elementwise.h>
 #include <heddle/autograd/gradcheck.h>
 #include <heddle/autograd/graph.h>
@@ -16,6 +17,8 @@
 #include <heddle/autograd/ops/reduce.h>
 #include <heddle/autograd/ops/softmax.h>
 #include <heddle/autograd/ops/sort.h>
+#include <heddle/nn/attention/alibi.h>
+#include <heddle/nn/attention/multihead.h>
 #include <heddle/nn/data/images.h>
 #include <heddle/nn/data/loader.h>
 #include <heddle/nn/data/text.h>
@@ -39,6 +42,8 @@
 #include <heddle/nn/train/progress.h>
 #include <heddle/nn/train/safetensors.h>
 #include <heddle/nn/train/tensorboard.h>
+#include <heddle/nn/transformer/positions.h>
+#include <heddle/nn/transformer/stack.h>
 #include <heddle/tensor/queue.h>
 #include <heddle/tensor/random.h>
 #include <heddle/tensor/tensor.h>

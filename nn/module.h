@@ -96,6 +96,8 @@ class Module {
   void zero_grad() const;
 
   bool training() const;
+  // The same for all copies of one module.
+  const void* identity() const { return state_.get(); }
   // The tree of layers, with their sizes.
   std::string summary() const;
 

@@ -1,4 +1,4 @@
-// LayerNorm and BatchNorm.
+// LayerNorm, RMSNorm and BatchNorm.
 #pragma once
 
 #include <heddle/autograd/ops/create.h>
@@ -28,6 +28,20 @@ class LayerNorm : public Module {
 
  private:
   Shape shape_;
+  double eps_;
+};
+
+// Zhang and Sennrich (2019).
+class RMSNorm : public Module {
+ public:
+  explicit RMSNorm(int64_t width, double eps = 1e-6)
+      : Module("RMSNorm" + to_string(Shape{width})), weight(add("weight", ones(width))), eps_(eps) {}
+
+  Tensor operator()(const Tensor& x) const { return rms_norm(x, weight, eps_); }
+
+  Parameter weight;
+
+ private:
   double eps_;
 };
 

@@ -1,0 +1,66 @@
+// Stacks of layers, and the encoder-decoder that torch.nn.Transformer is.
+#pragma once
+
+#include <heddle/nn/transformer/layers.h>
+
+namespace heddle::nn {
+
+struct StackOptions {
+  TransformerOptions layer{};
+  bool final_norm = true;
+};
+
+template <class Layer>
+class Stack : public Module {
+ public:
+  // Each layer starts from weights of its own.
+  Stack(int64_t width, int64_t heads, int64_t depth, const StackOptions& options = {}) {
+    for (int64_t i = 0; i < depth; ++i)
+      layers.push_back(add("layers." + std::to_string(i), Layer(width, heads, options.layer)));
+    if (options.final_norm) norm = add("norm", Norm(width, options.layer));
+  }
+
+  std::vector<Layer> layers;
+  std::optional<Norm> norm;
+
+ protected:
+  Tensor run(Tensor x, const std::function<Tensor(const Layer&, const Tensor&)>& call) const {
+    for (const Layer& layer : layers) x = call(layer, x);
+    return norm ? (*norm)(x) : x;
+  }
+};
+
+struct TransformerEncoder : Stack<TransformerEncoderLayer> {
+  using Stack::Stack;
+  Tensor operator()(const Tensor& x, const Context& context = {}) const {
+    return run(x, [&](const auto& layer, const Tensor& h) { return layer(h, context); });
+  }
+};
+
+struct TransformerDecoder : Stack<TransformerDecoderLayer> {
+  using Stack::Stack;
+  Tensor operator()(const Tensor& x, const Tensor& memory, const Context& context = {.causal = true}) const {
+    return run(x, [&](const auto& layer, const Tensor& h) { return layer(h, memory, context); });
+  }
+};
+
+struct Transformer : Module {
+  Transformer(int64_t width, int64_t heads, int64_t encoder_depth, int64_t decoder_depth,
+              const StackOptions& options = {})
+      : encoder(add("encoder", TransformerEncoder(width, heads, encoder_depth, options))),
+        decoder(add("decoder", TransformerDecoder(width, heads, decoder_depth, options))) {
+    for (const Tensor& weight : parameters()) {
+      if (weight.dim() > 1) weight.assign(init::xavier_uniform(weight.shape()));
+    }
+  }
+
+  // The context is the target's, and its memory_lengths are the source's.
+  Tensor operator()(const Tensor& source, const Tensor& target, const Context& context = {.causal = true}) const {
+    return decoder(target, encoder(source, {.lengths = context.memory_lengths}), context);
+  }
+
+  TransformerEncoder encoder;
+  TransformerDecoder decoder;
+};
+
+}  // namespace heddle::nn
