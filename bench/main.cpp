@@ -8,76 +8,119 @@
 
 #include "models.h"
 
+using nlohmann::json;
+
+namespace bench {
+
+int64_t Workload::operator[](const char* key) const { return fields_->at(key); }
+std::vector<int64_t> Workload::list(const char* key) const { return fields_->at(key); }
+double Workload::real(const char* key, double otherwise) const { return fields_->value(key, otherwise); }
+std::string Workload::text(const char* key, const char* otherwise) const { return fields_->value(key, otherwise); }
+
+}  // namespace bench
+
 namespace {
 
 using namespace heddle;
-using nlohmann::json;
+using bench::Workload;
 
 constexpr int kCheckedSteps = 5;
 
 // A model on its device, with its optimizer.
 class Training {
  public:
-  Training(const json& workload, Device device) : model(bench::make_model(workload)) {
-    model.module.to(device);
-    for (Tensor& input : model.batch) input = input.to(device);
-    if (workload.at("optimizer") == "sgd") {
-      optimizer_ = std::make_unique<optim::SGD>(model.module.parameters(), optim::SGDOptions{.lr = 1e-3});
-    } else {
+  Training(const Workload& w, Device device) : model_(bench::model_maker(w)()) {
+    model_.module.to(device);
+    for (Tensor& input : model_.batch) input = input.to(device);
+    const std::vector<Tensor> weights = model_.module.parameters();
+    if (w.text("optimizer") == "sgd")
+      optimizer_ = std::make_unique<optim::SGD>(weights, optim::SGDOptions{.lr = 1e-3});
+    else
       optimizer_ = std::make_unique<optim::AdamW>(
-          model.module.parameters(), optim::AdamWOptions{.lr = 1e-4, .weight_decay = workload.value("decay", 0.01)});
-    }
+          weights, optim::AdamWOptions{.lr = 1e-4, .weight_decay = w.real("decay", 0.01)});
   }
 
-  Tensor step(const bench::Batch& batch) {
+  Tensor step() {
     optimizer_->zero_grad();
-    Tensor loss = model.loss(batch);
+    Tensor loss = model_.loss(model_.batch);
     loss.backward();
     optimizer_->step();
     return loss;
   }
 
-  bench::Model model;
+  StateDict run_case(const StateDict& given) {
+    // A tensor that only PyTorch's side has, such as a dense mask, goes back as it came.
+    StateDict result = given;
+    StateDict weights;
+    for (const auto& [name, weight] : model_.module.state_dict()) {
+      weights[name] = given.at("weight." + name);
+      result["weight." + name] = weight;
+    }
+    model_.module.load_state_dict(weights);
+    std::vector<Tensor> losses;
+    for (int n = 0; n < kCheckedSteps; ++n) {
+      for (size_t k = 0; k < model_.batch.size(); ++k) {
+        model_.batch[k].assign(
+            given.at("input." + std::to_string(n) + "." + std::to_string(k)).to(model_.batch[k].device()));
+      }
+      losses.push_back(step().detach());
+    }
+    result["losses"] = stack(losses);
+    return result;
+  }
 
  private:
+  bench::Model model_;
   std::unique_ptr<optim::Optimizer> optimizer_;
 };
 
-Precision precision_of(const json& workload, Device device) {
-  const std::string name = device.type == Device::Type::cuda ? workload.value("cuda_precision", "f32") : "f32";
+// Forward and backward of the bare operation.
+class Attending {
+ public:
+  Attending(const Workload& w, Device device) : pattern_(bench::pattern_of(w).value()) {
+    const Shape shape{w[device.type == Device::Type::cuda ? "cuda_batch" : "batch"], w["heads"], w["length"],
+                      w["head_dim"]};
+    const DType dtype = modes().precision == Precision::bf16 ? DType::bf16 : DType::f32;
+    for (const char* name : {"q", "k", "v", "upstream"}) in_[name] = randn(shape, {dtype, device}).requires_grad_();
+  }
+
+  StateDict step() {
+    const std::vector x{in_["q"], in_["k"], in_["v"]};
+    const Tensor out = scaled_dot_product_attention(x[0], x[1], x[2], {pattern_});
+    const std::vector<Tensor> gradients = grad(out, x, {.upstream = in_["upstream"]});
+    flush();
+    return {{"out", out}, {"dq", gradients[0]}, {"dk", gradients[1]}, {"dv", gradients[2]}};
+  }
+
+  StateDict run_case(const StateDict& given) {
+    for (const auto& [name, x] : in_) x.assign(given.at(name).to(x.device()));
+    return step();
+  }
+
+ private:
+  attention::Pattern pattern_;
+  StateDict in_;
+};
+
+Precision precision_of(const Workload& w, Device device) {
+  const std::string name = device.type == Device::Type::cuda ? w.text("cuda_precision", "f32") : "f32";
   if (name == "f32") return Precision::f32;
   return name == "tf32" ? Precision::tf32 : Precision::bf16;
 }
 
-void check(json workload, Device device, const std::string& case_path, const std::string& result_path) {
-  workload.update({{"dropout", 0.0}, {"decay", 1.0}});
-  const StateDict given = load_safetensors(case_path).tensors;
-  Training training(workload, device);
-  StateDict weights;
-  for (const auto& [name, weight] : training.model.module.state_dict()) weights[name] = given.at("weight." + name);
-  training.model.module.load_state_dict(weights);
+bool can_run(const Workload& w) { return bench::model_maker(w) != nullptr || bench::pattern_of(w); }
 
-  std::vector<Tensor> losses;
-  for (int step = 0; step < kCheckedSteps; ++step) {
-    bench::Batch batch;
-    for (const Tensor& input : training.model.batch) {
-      const std::string name = "input." + std::to_string(step) + "." + std::to_string(batch.size());
-      batch.emplace_back(zeros_like(input)).assign(given.at(name).to(device));
-    }
-    losses.push_back(training.step(batch).detach());
-  }
-  StateDict result{{"losses", stack(losses)}};
-  for (const auto& [name, weight] : training.model.module.state_dict()) result["weight." + name] = weight;
-  save_safetensors(result_path, result);
+template <class Body>
+auto with_job(const Workload& w, Device device, const Body& body) {
+  return w.text("kind") == "attention" ? body(Attending(w, device)) : body(Training(w, device));
 }
 
 // The median of seven rounds, after a warm-up.
-json measure(const json& workload, Device device, double seconds) {
-  Training training(workload, device);
+json measure(const std::function<void()>& step, double seconds) {
   synchronize();
   const auto seconds_for = [&](int64_t steps) {
     const auto start = std::chrono::steady_clock::now();
-    for (int64_t i = 0; i < steps; ++i) training.step(training.model.batch);
+    for (int64_t i = 0; i < steps; ++i) step();
     synchronize();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
@@ -100,7 +143,7 @@ int main(int argc, char** argv) try {
   std::string device_name = "best";
   double seconds = 2;
   CLI::App app("Times a training step of each workload, and prints one JSON line for each workload and mode.");
-  app.add_option("names", names, "Workloads to run (default: all that Heddle has a model for)");
+  app.add_option("names", names, "Workloads to run (default: all for the device that Heddle can run)");
   app.add_option("--workloads", workloads_path, "Their definitions")->check(CLI::ExistingFile);
   app.add_option("--device", device_name, "cpu, cuda or best");
   app.add_option("--seconds", seconds, "Time to spend on each measurement")->check(CLI::PositiveNumber);
@@ -114,22 +157,29 @@ int main(int argc, char** argv) try {
   CLI11_PARSE(app, argc, argv);
 
   const Device device = Device::parse(device_name);
-  const json workloads = json::parse(std::ifstream(workloads_path));
+  json workloads = json::parse(std::ifstream(workloads_path));
   if (names.empty()) {
-    for (const auto& [name, workload] : workloads.items()) {
-      if (bench::has_model(workload)) names.push_back(name);
+    for (const auto& [name, fields] : workloads.items()) {
+      const bool for_device = fields.at("target").contains(device.type == Device::Type::cuda ? "cuda" : "cpu");
+      if (for_device && can_run(Workload(fields))) names.push_back(name);
     }
   }
   for (const std::string& name : names) {
-    if (!workloads.contains(name)) throw Error("there is no workload '" + name + "' in " + workloads_path);
-    const WithPrecision precision(precision_of(workloads[name], device));
+    if (!workloads.contains(name))
+      throw Error("there is no workload '" + name + "' in " + workloads_path);  // NOLINT(performance-*)
+    const Workload w(workloads[name]);
+    if (!can_run(w)) throw Error("Heddle has no model or attention pattern for '" + name + "'");
+    const WithPrecision precision(precision_of(w, device));
     for (const std::string& mode : mode_names) {
       const Immediate immediate(mode == "immediate");
       if (!check_paths.empty()) {
-        check(workloads[name], device, check_paths[0], check_paths[1]);
+        workloads[name].update({{"dropout", 0.0}, {"decay", 1.0}});
+        save_safetensors(check_paths[1], with_job(w, device, [&](auto job) {
+                           return job.run_case(load_safetensors(check_paths[0]).tensors);
+                         }));
         return 0;
       }
-      json row = measure(workloads[name], device, seconds);
+      json row = with_job(w, device, [&](auto job) { return measure([&] { job.step(); }, seconds); });
       row.update({{"workload", name}, {"system", "heddle"}, {"device", to_string(device)}, {"mode", mode}});
       std::cout << row << std::endl;
     }

@@ -8,6 +8,20 @@
 
 namespace bench {
 
+// One entry of workloads.json.
+class Workload {
+ public:
+  explicit Workload(const nlohmann::json& fields) : fields_(&fields) {}
+
+  int64_t operator[](const char* key) const;
+  std::vector<int64_t> list(const char* key) const;
+  double real(const char* key, double otherwise) const;
+  std::string text(const char* key, const char* otherwise = "") const;
+
+ private:
+  const nlohmann::json* fields_;
+};
+
 using Batch = std::vector<heddle::Tensor>;
 
 struct Model {
@@ -16,7 +30,8 @@ struct Model {
   Batch batch;  // a random one, laid out in memory as the model's loader would give it
 };
 
-bool has_model(const nlohmann::json& workload);
-Model make_model(const nlohmann::json& workload);
+// Both are empty for a workload that Heddle cannot run.
+std::function<Model()> model_maker(const Workload& w);
+std::optional<heddle::attention::Pattern> pattern_of(const Workload& w);
 
 }  // namespace bench
