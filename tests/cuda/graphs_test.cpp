@@ -132,6 +132,38 @@ TEST_CASE("an error in the data inside a graph names the value, changes no weigh
   }
 }
 
+TEST_CASE("a graph leaves the memory of an old workspace alone", "[graphs]") {
+  const Tensor x = ones({64, 4}, {.device = kGpu});
+  const auto steps = [&] {
+    for (int i = 0; i < 5; ++i) {
+      const Tensor total = cumsum(cumsum(x, 1), 1).sum();
+      CHECK(holds(total, {64 * 20}));
+    }
+  };
+  steps();
+  const int64_t bytes = plan_stats().workspace_bytes;
+  const Tensor first_row = cumsum(ones({bytes / 8 + 1, 2}, {.device = kGpu}), 1)[0].clone();
+  CHECK(holds(first_row, {1, 2}));
+  REQUIRE(plan_stats().workspace_bytes > bytes);
+  const Tensor tenant = full(bytes, 7, {DType::u8, kGpu});  // it gets the block that the workspace left
+  flush();
+  steps();
+  CHECK((tenant.to(Device::cpu()) == 7).all().item<bool>());
+}
+
+TEST_CASE("an assign waits for an earlier check that it does not depend on", "[graphs][faults]") {
+  const Tensor table = ones({4, 4}, {.device = kGpu});
+  const Tensor count = zeros(1, {.device = kGpu});
+  for (int step = 0; step < 4 * kSteps; ++step) {
+    const bool bad = step >= kSteps;
+    const Tensor rows = cumsum(cumsum(table, 0), 1)[tensor({bad ? 4 : 0}, kGpu)];
+    count.assign(count + 1);
+    if (bad) CHECK_THROWS_AS(synchronize(), DataError);
+    synchronize();
+  }
+  CHECK(holds(count, {kSteps}));
+}
+
 TEST_CASE("two threads share a GPU", "[graphs][threads]") {
   const auto run = [](Device device) {
     manual_seed(5);
