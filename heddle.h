@@ -42,6 +42,7 @@
 #include <heddle/nn/train/progress.h>
 #include <heddle/nn/train/safetensors.h>
 #include <heddle/nn/train/tensorboard.h>
+#include <heddle/nn/transformer/generate.h>
 #include <heddle/nn/transformer/positions.h>
 #include <heddle/nn/transformer/stack.h>
 #include <heddle/tensor/queue.h>

@@ -21,7 +21,13 @@ int main(int argc, char** argv, const Program& program, const std::function<void
   CLI::App app(program.about, program.name);
   app.add_option("--data", flags.data, program.data_help)->type_name("PATH");
   for (const Option& option : program.options) {
-    CLI::Option* added = app.add_option(option.flag, *option.value, option.help)->capture_default_str();
+    const auto add = [&]<class T>(T* value) {
+      if constexpr (std::same_as<T, bool>)
+        return app.add_flag(option.flag, *value, option.help);
+      else
+        return app.add_option(option.flag, *value, option.help)->capture_default_str();
+    };
+    CLI::Option* added = std::visit(add, option.value);
     if (!option.choices.empty()) added->check(CLI::IsMember(option.choices));
   }
   app.add_option("--device", device, "cpu, cuda, cuda:N, reference or best")->capture_default_str();

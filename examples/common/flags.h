@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 namespace example {
@@ -26,7 +27,7 @@ struct Flags {
 // A flag of one example's own.
 struct Option {
   std::string flag;
-  std::string* value;  // which holds the default
+  std::variant<std::string*, std::int64_t*, double*, bool*> value;  // which holds the default; a bool is a switch
   std::string help;
   std::vector<std::string> choices{};
 };
