@@ -2,6 +2,7 @@
 #include <heddle/autograd/ops/create.h>
 #include <heddle/autograd/ops/math.h>
 #include <heddle/nn/data/batching.h>
+#include <heddle/nn/data/buckets.h>
 #include <heddle/nn/data/loader.h>
 #include <heddle/nn/data/prefetch.h>
 #include <heddle/tensor/check.h>
@@ -101,6 +102,7 @@ struct DataLoader::State {
   LoaderPosition position;
   bool resuming = false;
   Tensor scale, shift;
+  std::optional<Buckets> buckets;
 
   // The data is one of these three.
   HostBatch on_host;
@@ -111,11 +113,7 @@ struct DataLoader::State {
 struct DataLoader::Iterator::Pass {
   explicit Pass(const std::shared_ptr<State>& shared) : state(shared), at(state->position), order(at.samples) {
     if (!std::exchange(state->resuming, false) && at.batch > 0) finish_epoch();
-    std::iota(order.begin(), order.end(), 0);
-    if (state->options.shuffle) {
-      Generator random = generator_for(kOrder);
-      for (int64_t i = at.samples - 1; i > 0; --i) std::swap(order[i], order[random.below(i + 1)]);
-    }
+    choose_order();
     const int64_t bytes = std::ssize(state->on_host.inputs.bytes) / state->size();
     if (state->options.prefetch && (state->function || bytes >= kPrefetchBytes)) {
       prefetcher.emplace(at.batch, state->size(), [this](int64_t batch) {
@@ -133,10 +131,27 @@ struct DataLoader::Iterator::Pass {
 
   Generator generator_for(Use use) const { return Generator{at.seed}.fork(at.epoch).fork(use); }
 
-  void pick(int64_t batch) {
+  void choose_order() {
+    std::iota(order.begin(), order.end(), 0);
+    Generator random = generator_for(kOrder);
+    if (state->options.shuffle) {
+      for (int64_t i = at.samples - 1; i > 0; --i) std::swap(order[i], order[random.below(i + 1)]);
+    }
+    if (!state->buckets) return;
+    // Before sorting, or it would always be the longest that are left out.
+    if (state->options.drop_last) order.resize(state->size() * at.batch_size);
+    state->buckets->sort(order);
+    if (state->options.shuffle) shuffle_batches(order, at.batch_size, random);
+  }
+
+  std::span<const int64_t> samples_of(int64_t batch) const {
     const int64_t first = batch * at.batch_size;
-    picks.resize(std::min(at.batch_size, at.samples - first));
-    for (size_t i = 0; i < picks.size(); ++i) picks[i] = {order[first + i]};
+    return std::span(order).subspan(first, std::min(at.batch_size, at.samples - first));
+  }
+
+  void pick(int64_t batch) {
+    picks.clear();
+    for (const int64_t index : samples_of(batch)) picks.push_back({index});
     if (!augments(state->options)) return;
     const int64_t padding = state->options.crop_padding;
     for (Pick& pick : picks) {
@@ -208,6 +223,7 @@ struct DataLoader::Iterator::Pass {
       return {};
     }
     Samples batch = fetch();
+    if (state->buckets) batch = state->buckets->cut(batch, samples_of(at.batch));
     ++at.batch;
     state->position = at;
     return {state->presented(batch.inputs), std::move(batch.targets)};
@@ -228,6 +244,7 @@ DataLoader::DataLoader(const Samples& samples, const LoaderOptions& options) {
           "DataLoader: the inputs {} and the targets {} must have one row for each sample", inputs.shape(),
           targets.shape());
   state_ = std::make_shared<State>(inputs.size(0), options, inputs.device());
+  if (options.by_length) state_->buckets.emplace(samples, *options.by_length);
   if (inputs.device() == Device::cpu())
     state_->on_host = {HostRows(stored(inputs, options)), HostRows(targets)};
   else
@@ -237,6 +254,7 @@ DataLoader::DataLoader(const Samples& samples, const LoaderOptions& options) {
 DataLoader::DataLoader(int64_t count, SampleFunction sample, const LoaderOptions& options)
     : state_(std::make_shared<State>(count, options, Device::cpu())) {
   require(sample != nullptr, "DataLoader: the sample function is empty");
+  require(!options.by_length, "DataLoader: by_length needs the samples as tensors, not a function");
   state_->function = std::move(sample);
 }
 

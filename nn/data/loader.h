@@ -24,6 +24,12 @@ struct Sample {
 };
 using SampleFunction = std::function<Sample(int64_t index)>;
 
+// Of token sequences, (N, length), that are padded on the right.
+struct BucketOptions {
+  int64_t padding = 0;   // the token
+  int64_t multiple = 2;  // lengths are rounded up to this: a larger one gives fewer shapes to plan, and more padding
+};
+
 struct LoaderOptions {
   int64_t batch_size = 1;
   bool shuffle = false;
@@ -31,6 +37,10 @@ struct LoaderOptions {
   std::optional<Device> device{};       // of the batches; by default, that of the data
   std::optional<std::uint64_t> seed{};  // by default, drawn from generator()
   bool prefetch = true;                 // form batches on a background thread, unless they are too small to gain
+
+  // Each batch holds sequences of similar length, and is cut to its longest. So are its targets, if they are sequences.
+  // Without shuffle, short ones come first.
+  std::optional<BucketOptions> by_length{};
 
   // For inputs of shape (N, C, H, W), in this order. Before mean and std, u8 pixels become f32 in [0, 1].
   int64_t crop_padding = 0;    // pad with this many zeros, then crop back at a random place
