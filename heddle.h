@@ -21,7 +21,9 @@
 #include <heddle/nn/attention/multihead.h>
 #include <heddle/nn/data/images.h>
 #include <heddle/nn/data/loader.h>
+#include <heddle/nn/data/parallel.h>
 #include <heddle/nn/data/text.h>
+#include <heddle/nn/data/words.h>
 #include <heddle/nn/layers/conv.h>
 #include <heddle/nn/layers/dropout.h>
 #include <heddle/nn/layers/embedding.h>
@@ -38,9 +40,11 @@
 #include <heddle/nn/optim/sgd.h>
 #include <heddle/nn/train/chart.h>
 #include <heddle/nn/train/checkpoint.h>
+#include <heddle/nn/train/heat_map.h>
 #include <heddle/nn/train/mean.h>
 #include <heddle/nn/train/progress.h>
 #include <heddle/nn/train/safetensors.h>
+#include <heddle/nn/train/scores.h>
 #include <heddle/nn/train/tensorboard.h>
 #include <heddle/nn/transformer/generate.h>
 #include <heddle/nn/transformer/positions.h>

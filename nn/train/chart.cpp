@@ -1,8 +1,8 @@
 // Axes with round ticks, a line for each curve, and a legend to the right of them.
 #include <heddle/nn/data/files.h>
 #include <heddle/nn/train/chart.h>
+#include <heddle/nn/train/svg.h>
 #include <heddle/tensor/check.h>
-#include <utf8.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +11,8 @@
 namespace heddle::train {
 namespace {
 
+using svg::text_at;
+
 constexpr double kLeft = 80;
 constexpr double kRight = 640;
 constexpr double kTop = 50;
@@ -18,25 +20,6 @@ constexpr double kBottom = 380;
 constexpr size_t kMaxMarkedPoints = 30;
 // Okabe and Ito's colours, which colour-blind readers can tell apart.
 constexpr std::array kColours{"#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"};
-
-std::string escaped(const std::string& text) {
-  std::string valid;
-  utf8::replace_invalid(text.begin(), text.end(), std::back_inserter(valid));
-  std::string result;
-  for (const char c : valid) {
-    switch (c) {
-      case '&': result += "&amp;"; break;
-      case '<': result += "&lt;"; break;
-      case '>': result += "&gt;"; break;
-      default: result += static_cast<unsigned char>(c) < ' ' ? ' ' : c;  // XML has no control characters
-    }
-  }
-  return result;
-}
-
-std::string text_at(double x, double y, const char* attributes, const std::string& text) {
-  return message("<text x='{:.1f}' y='{:.1f}' {}>{}</text>\n", x, y, attributes, escaped(text));
-}
 
 // Covers the values with ticks at multiples of 1, 2 or 5 times a power of ten.
 class Axis {
@@ -86,10 +69,7 @@ void save_chart(const std::string& path, const std::vector<Curve>& curves, const
   const Axis across(xs, kLeft, kRight);
   const Axis up(ys, kBottom, kTop);
 
-  std::string svg = message(
-      "<svg xmlns='http://www.w3.org/2000/svg' width='{0}' height='{1}' viewBox='0 0 {0} {1}' font-family='sans-serif' "
-      "font-size='13'>\n<rect width='100%' height='100%' fill='white'/>\n",
-      kRight + 60 + 8.0 * static_cast<double>(longest_name), std::max<size_t>(440, 70 + 20 * curves.size()));
+  std::string svg;
   for (const double x : across.ticks()) {
     svg += message("<path d='M{:.1f} {}V{}' stroke='#e4e4e4'/>\n", across.place(x), kTop, kBottom);
     svg += text_at(across.place(x), kBottom + 20, "text-anchor='middle'", message("{:.10g}", x));
@@ -115,7 +95,9 @@ void save_chart(const std::string& path, const std::vector<Curve>& curves, const
     svg += message("<path d='M{} {}h20' stroke='{}' stroke-width='3'/>\n", kRight + 14, y, colour);
     svg += text_at(kRight + 40, y + 4, "", finite[i].name);
   }
-  data::write_file(path, svg + "</svg>\n", "save_chart");
+  const double width = kRight + 60 + 8.0 * static_cast<double>(longest_name);
+  const double height = std::max(440.0, 70 + 20 * static_cast<double>(curves.size()));
+  data::write_file(path, svg::document(width, height, svg), "save_chart");
 }
 
 }  // namespace heddle::train

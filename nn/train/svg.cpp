@@ -1,0 +1,37 @@
+// All text reaches a chart through text_at, so it is escaped in one place.
+#include <heddle/nn/train/svg.h>
+#include <heddle/tensor/check.h>
+#include <utf8.h>
+
+namespace heddle::train::svg {
+namespace {
+
+std::string escaped(const std::string& text) {
+  std::string valid;
+  utf8::replace_invalid(text.begin(), text.end(), std::back_inserter(valid));
+  std::string result;
+  for (const char c : valid) {
+    switch (c) {
+      case '&': result += "&amp;"; break;
+      case '<': result += "&lt;"; break;
+      case '>': result += "&gt;"; break;
+      default: result += static_cast<unsigned char>(c) < ' ' ? ' ' : c;  // XML has no control characters
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+std::string document(double width, double height, const std::string& elements) {
+  return message(
+      "<svg xmlns='http://www.w3.org/2000/svg' width='{0}' height='{1}' viewBox='0 0 {0} {1}' font-family='sans-serif' "
+      "font-size='13'>\n<rect width='100%' height='100%' fill='white'/>\n{2}</svg>\n",
+      width, height, elements);
+}
+
+std::string text_at(double x, double y, const std::string& attributes, const std::string& text) {
+  return message("<text x='{:.1f}' y='{:.1f}' {}>{}</text>\n", x, y, attributes, escaped(text));
+}
+
+}  // namespace heddle::train::svg
