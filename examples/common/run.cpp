@@ -128,6 +128,14 @@ bool Run::step(const Tensor& loss, int64_t samples) {
   return steps < last_step_;
 }
 
+void Run::add_results(const Metrics& results) {
+  for (const auto& [name, value] : results) {
+    record(name, value);
+    fmt::print("{} {:.4f}\n", name, value);
+  }
+  save();
+}
+
 void Run::record(const std::string& name, double value) {
   const int64_t steps = optimizer_.steps();
   if (history_[name].insert_or_assign(steps, value).second) log_->scalar(name, value, steps);

@@ -36,6 +36,8 @@ class Run {
   bool next_epoch();
   // Follows each optimizer step, with the mean loss over that many samples. Returns false after the last step.
   bool step(const heddle::Tensor& loss, std::int64_t samples);
+  // Shows and saves what is measured only once, after the last epoch.
+  void add_results(const Metrics& results);
   // A file in the run's folder.
   std::string path(const std::string& name) const { return folder_ + "/" + name; }
 
