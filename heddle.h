@@ -47,6 +47,7 @@
 #include <heddle/nn/train/scores.h>
 #include <heddle/nn/train/tensorboard.h>
 #include <heddle/nn/transformer/generate.h>
+#include <heddle/nn/transformer/patches.h>
 #include <heddle/nn/transformer/positions.h>
 #include <heddle/nn/transformer/stack.h>
 #include <heddle/tensor/queue.h>

@@ -2,34 +2,12 @@
 #include <fmt/core.h>
 #include <heddle/heddle.h>
 
-#include <filesystem>
-
+#include "common/images.h"
 #include "common/run.h"
 
 using namespace heddle;
 
 namespace {
-
-struct Images {
-  data::Samples train, test;
-  std::vector<double> mean, std;  // of the training set's channels
-};
-
-Images read_images(const std::string& folder) {
-  using data::Split;
-  using std::filesystem::exists;
-  if (folder.empty()) throw Error("give --data FOLDER, or start with `./run cifar`, which fetches CIFAR-10");
-  if (exists(folder + "/data_batch_1.bin")) {
-    return {data::read_cifar10(folder, Split::train),
-            data::read_cifar10(folder, Split::test),
-            {0.4914, 0.4822, 0.4465},
-            {0.2470, 0.2435, 0.2616}};
-  }
-  if (exists(folder + "/train-images-idx3-ubyte") || exists(folder + "/train-images-idx3-ubyte.gz")) {
-    return {data::read_mnist(folder, Split::train), data::read_mnist(folder, Split::test), {0.2860}, {0.3530}};
-  }
-  throw Error(folder + " is not a folder with CIFAR-10's data_batch_1.bin or Fashion-MNIST's train-images-idx3-ubyte");
-}
 
 nn::Sequential cnn(const Shape& image) {
   const int64_t features = 64 * (image[1] / 8) * (image[2] / 8);
@@ -67,7 +45,7 @@ nn::Sequential resnet(const Shape& image) {
 }
 
 void train_classifier(const example::Flags& flags, bool residual) {
-  const Images images = read_images(flags.data);
+  const example::Images images = example::read_images(flags);
   // The whole set fits a GPU, so batches are formed and augmented there.
   data::DataLoader loader(images.train.to(flags.device), {.batch_size = flags.batch_size.value_or(64),
                                                           .shuffle = true,
@@ -86,16 +64,7 @@ void train_classifier(const example::Flags& flags, bool residual) {
                        residual ? optim::SGDOptions{.lr = 0.1, .momentum = 0.9, .weight_decay = 5e-4, .nesterov = true}
                                 : optim::SGDOptions{.lr = 0.01});
 
-  const auto evaluate = [&]() -> example::Metrics {
-    train::Mean loss;
-    train::Mean accuracy;
-    for (auto [batch, labels] : test_loader) {
-      const Tensor logits = model(batch);
-      loss.add(cross_entropy(logits, labels), labels.size(0));
-      accuracy.add((logits.argmax(1) == labels).to(DType::f32).mean(), labels.size(0));
-    }
-    return {{"test_loss", loss.value()}, {"test_accuracy", accuracy.value()}};
-  };
+  const auto evaluate = [&] { return example::test_classifier(model, test_loader); };
   example::Run run(flags, model, optimizer, loader, {.epochs = 10, .evaluate = evaluate});
   if (residual) optimizer.set_schedule(optim::linear_decay(run.length(), {.warmup = run.length() / 5}));
 
@@ -122,7 +91,7 @@ int main(int argc, char** argv) {
   const example::Program program{
       .name = "cifar",
       .about = "Trains a convolutional network to classify small images.",
-      .data_help = "A folder of CIFAR-10's binary files or Fashion-MNIST's (./run fetches CIFAR-10 by default)",
+      .data_help = example::kImagesHelp,
       .options = {{"--model", &model, "Three plain convolutions, or a residual network", {"cnn", "resnet"}}}};
   return example::main(argc, argv, program,
                        [&](const example::Flags& flags) { train_classifier(flags, model == "resnet"); });
