@@ -1,114 +1,133 @@
-// A first run: a small network learns to tell three spiral arms apart, and draws the regions that it found.
-#include <fmt/core.h>
+// A first run: a small Transformer learns to rewrite dates in ISO form, character by character, and shows where it
+// looks as it writes.
+#include <fmt/format.h>
 #include <heddle/heddle.h>
 
-#include <numbers>
-#include <sstream>
+#include <array>
+#include <chrono>
 
 #include "common/run.h"
+#include "common/seq2seq.h"
 
 using namespace heddle;
+using example::Pairs;
+using example::Sentence;
+using example::Seq2Seq;
 
 namespace {
 
-constexpr int64_t kClasses = 3;
+constexpr size_t kTrainingDates = 6400;
+constexpr size_t kTestDates = 500;
 
-data::Samples spirals(int64_t count) {
-  const Tensor arm = arange(count) % kClasses;
-  const Tensor radius = 0.1 + 0.9 * rand(count);
-  const Tensor angle = 2 * std::numbers::pi * (radius + arm / kClasses) + 0.15 * randn(count);
-  return {stack({radius * cos(angle), radius * sin(angle)}, 1), arm};
+Sentence characters(const std::string& text) {
+  Sentence result;
+  for (const char c : text) result.emplace_back(1, c);
+  return result;
 }
 
-data::Samples read_points(const std::string& path) {
-  std::vector<float> points;
-  std::vector<int64_t> labels;
-  for (const std::string& line : data::read_lines(path)) {
-    std::istringstream fields(line);
-    float x = 0;
-    float y = 0;
-    int64_t label = 0;
-    if (!(fields >> x >> y >> label) || !(fields >> std::ws).eof() || label < 0 || label >= kClasses) {
-      throw Error(fmt::format("{}: '{:.60}' is not 'X Y CLASS', with a class of 0, 1 or 2", path, line));
-    }
-    points.insert(points.end(), {x, y});
-    labels.push_back(label);
+std::string joined(const Sentence& characters) { return fmt::format("{}", fmt::join(characters, "")); }
+
+std::string spell(int year, unsigned month, unsigned day, Generator& random) {
+  static constexpr std::array kMonths{"January", "February", "March",     "April",   "May",      "June",
+                                      "July",    "August",   "September", "October", "November", "December"};
+  // The year, the month, its name, the day and its ending.
+  static constexpr std::array kSpellings{
+      "{3} {2} {0}",       "{2} {3}, {0}", "{3}{4} of {2} {0}", "{2:.3} {3}{4}, {0}", "{3} {2:.3} {0}",
+      "{3:02}-{2:.3}-{0}", "{3}.{1}.{0}",  "{1:02}/{3:02}/{0}", "{0}/{1}/{3}",        "{0}, {2} {3}"};
+  const char* ending = day / 10 == 1 || day % 10 > 3 ? "th" : std::array{"th", "st", "nd", "rd"}[day % 10];
+  return fmt::format(fmt::runtime(kSpellings[random.below(kSpellings.size())]), year, month, kMonths[month - 1], day,
+                     ending);
+}
+
+// Days from 1900 to 2099, each used once, so the test's have not been seen in any spelling.
+std::pair<Pairs, Pairs> make_dates() {
+  using namespace std::chrono;
+  const sys_days first = 1900y / January / 1;
+  const auto order = randperm((sys_days(2100y / January / 1) - first).count()).to_vector<int64_t>();
+  Pairs train;
+  Pairs test;
+  for (size_t i = 0; i < kTrainingDates + kTestDates; ++i) {
+    const year_month_day date = first + days(order[i]);
+    const int year{date.year()};
+    const unsigned month{date.month()};
+    const unsigned day{date.day()};
+    Pairs& part = i < kTestDates ? test : train;
+    part.sources.push_back(characters(spell(year, month, day, generator())));
+    part.targets.push_back(characters(fmt::format("{}-{:02}-{:02}", year, month, day)));
   }
-  if (labels.size() < 5) throw Error(path + " holds fewer than 5 points");
-  // Shuffled, and moved into the square from -1 to 1.
-  const Tensor order = randperm(std::ssize(labels));
-  const Tensor raw = tensor(points, {std::ssize(labels), 2})[order];
-  const Tensor centred = raw - (raw.amax(0) + raw.amin(0)) / 2;
-  return {centred / clamp_min(centred.amax(0), 1e-30), tensor(labels)[order]};
+  return {train, test};
 }
 
-// The data, and beside it the model's answer at every place.
-void draw(const nn::Sequential& model, const data::Samples& samples, Device device) {
-  constexpr int64_t kRows = 19;
-  constexpr int64_t kColumns = 38;
-  constexpr std::string_view kMarks = "#.o";
-  std::vector<std::string> lines(kRows, std::string(kColumns, ' '));
-  const auto cells = round((samples.inputs * tensor({1, -1}) + 1) / 2 * tensor({kColumns - 1, kRows - 1}));
-  const auto places = cells.to_vector<int64_t>();
-  const auto labels = samples.targets.to_vector<int64_t>();
-  for (size_t i = 0; i < labels.size(); ++i) lines.at(places[2 * i + 1]).at(places[2 * i]) = kMarks[labels[i]];
-
-  fmt::print("\n{:^{}}   {:^{}}\n", "the data", kColumns, "what the network learned", kColumns);
-  const Tensor x = linspace(-1, 1, kColumns, {.device = device});
-  for (int64_t row = 0; row < kRows; ++row) {
-    const Tensor y = full_like(x, 1 - 2.0 * static_cast<double>(row) / (kRows - 1));
-    std::string answers;
-    for (const int64_t label : model(stack({x, y}, 1)).argmax(1).to_vector<int64_t>()) answers += kMarks[label];
-    fmt::print("{}   {}\n", lines[row], answers);
+void show_attention(const Seq2Seq& model, const Sentence& source, const Sentence& answer) {
+  static constexpr std::array kShades{"  ", "░░", "▒▒", "▓▓", "██"};
+  const Tensor weights = model.attention(source, answer).slice(1, 0, -1);
+  fmt::print("\nWhere it looks (across) as it writes each character (down):\n\n      {}\n", fmt::join(source, " "));
+  for (int64_t row = 0; row < std::ssize(answer); ++row) {
+    std::string line;
+    for (const auto shade : round(4 * weights[row] / clamp_min(weights[row].max(), 1e-6)).to_vector<int64_t>())
+      line += kShades.at(shade);
+    fmt::print("   {} │{}│\n", answer[row], line);
   }
 }
 
 void train_demo(const example::Flags& flags) {
-  const data::Samples all = flags.data.empty() ? spirals(2000) : read_points(flags.data);
-  const int64_t held_out = all.targets.numel() / 5;
-  const Tensor test_points = all.inputs.slice(0, 0, held_out).to(flags.device);
-  const Tensor test_labels = all.targets.slice(0, 0, held_out).to(flags.device);
-  data::DataLoader loader({all.inputs.slice(0, held_out), all.targets.slice(0, held_out)},
-                          {.batch_size = flags.batch_size.value_or(32), .shuffle = true, .device = flags.device});
+  if (!flags.data.empty()) throw Error("the demo makes its own data; `./run translate --data NAME` learns from yours");
+  const std::pair<Pairs, Pairs> dates = make_dates();
+  const Pairs& train = dates.first;
+  const Pairs& test = dates.second;
+  fmt::print("Learning to write dates such as \"{}\" as {}, from {} examples\n", joined(train.sources[0]),
+             joined(train.targets[0]), kTrainingDates);
 
-  const nn::Sequential model{nn::Linear(2, 64), nn::ReLU(), nn::Linear(64, 64), nn::ReLU(), nn::Linear(64, kClasses)};
+  const Seq2Seq model(example::vocabulary_of(train.sources), example::vocabulary_of(train.targets),
+                      {.width = 64, .heads = 4, .layers = 1, .dropout = 0});
   model.to(flags.device);
-  optim::AdamW optimizer(model.parameters(), {.lr = 0.003});
+  data::DataLoader loader(model.samples(train),
+                          {.batch_size = flags.batch_size.value_or(32), .shuffle = true, .device = flags.device});
+  optim::AdamW optimizer(model.parameters(), {.lr = 0.005, .betas = {0.9, 0.98}});
 
   const auto evaluate = [&]() -> example::Metrics {
-    const Tensor logits = model(test_points);
-    return {{"test_loss", cross_entropy(logits, test_labels).item<double>()},
-            {"test_accuracy", (logits.argmax(1) == test_labels).to(DType::f32).mean().item<double>()}};
+    const std::vector<Sentence> answers = model.translate(test.sources);
+    double right = 0;
+    for (size_t i = 0; i < kTestDates; ++i) right += answers[i] == test.targets[i] ? 1 : 0;
+    return {{"test_accuracy", right / kTestDates}};
   };
-  example::Run run(flags, model, optimizer, loader, {.epochs = 20, .evaluate = evaluate, .evaluate_every = 4});
-  optimizer.set_schedule(optim::cosine_decay(run.length()));
+  example::Run run(flags, model, optimizer, loader, {.epochs = 10, .evaluate = evaluate});
+  optimizer.set_schedule(optim::linear_decay(run.length(), {.warmup = run.length() / 20}));
 
   while (run.next_epoch()) {
-    for (auto [points, labels] : loader) {
+    for (auto [source, target] : loader) {
       optimizer.zero_grad();
-      const Tensor loss = cross_entropy(model(points), labels);
+      const Tensor loss = model.loss(source, target);
       loss.backward();
       optimizer.step();
-      if (!run.step(loss, labels.size(0))) break;
+      if (!run.step(loss, target.size(0))) break;
     }
   }
 
-  const NoGrad no_grad;
-  draw(model, all, flags.device);
+  const std::vector<Sentence> questions(test.sources.begin(), test.sources.begin() + 8);
+  const std::vector<Sentence> answers = model.translate(questions);
+  fmt::print("\nDates that it has never seen:\n\n");
+  for (size_t i = 0; i < questions.size(); ++i) {
+    fmt::print("{:>25} -> {}{}\n", joined(questions[i]), joined(answers[i]),
+               answers[i] == test.targets[i] ? "" : "   should be " + joined(test.targets[i]));
+  }
+  const auto longest = std::ranges::max_element(questions, {}, &Sentence::size) - questions.begin();
+  show_attention(model, questions[longest], answers[longest]);
+  model.draw_attention(run.path("attention.svg"), questions[longest], answers[longest]);
   fmt::print(
-      "\nThe loss curve is {}, and this program is examples/demo.cpp. Try next:\n"
-      "  ./run demo --steps 30    the same network, stopped before it has learned the arms\n"
-      "  ./run ngram              a language model, on a sonnet or on --data YOUR_TEXT\n"
+      "\nThis picture is {}, the loss curve is beside it, and the program is examples/demo.cpp. Try next:\n"
+      "  ./run demo --steps 300   the same model, stopped while it still makes mistakes\n"
+      "  ./run translate          a larger one, from German to English (fetches 4 MB)\n"
+      "  ./run gpt                a language model that learns to write like Shakespeare, or like --data YOUR_TEXT\n"
       "  ./run cifar              an image classifier (fetches 170 MB)\n",
-      run.path("loss.svg"));
+      run.path("attention.svg"));
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  const example::Program program{
-      .name = "demo",
-      .about = "Trains a small network to classify points in the plane, and draws the result.",
-      .data_help = "Lines of 'X Y CLASS', with classes 0 to 2 (default: three spiral arms)"};
+  const example::Program program{.name = "demo",
+                                 .about = "Trains a small Transformer to rewrite dates, and draws its attention.",
+                                 .data_help = "Not used: the demo makes its own dates"};
   return example::main(argc, argv, program, train_demo);
 }
