@@ -66,7 +66,8 @@ Corpus read_corpus(const std::string& data, const Settings& settings) {
   const auto read = [&](const std::string& stem) {
     return read_pairs(stem + "." + settings.source, stem + "." + settings.target);
   };
-  if (!std::filesystem::is_directory(data)) return hold_out(read(data));
+  if (!std::filesystem::is_directory(data) || std::filesystem::exists(data + "." + settings.source))
+    return hold_out(read(data));
   return {read(data + "/train.lc.norm.tok"), read(data + "/val.lc.norm.tok"),
           read(data + "/test_2016_flickr.lc.norm.tok")};
 }
