@@ -39,12 +39,14 @@ resumes() {
 test_demo() {
   "$bin/demo" >shown
   grep -q 'Try next' shown
-  metric runs/demo test_accuracy 'x > 0.97'
+  metric runs/demo test_accuracy 'x >= 0.99'
+  grep -q '██' shown
+  grep -q '&lt;/s&gt;' runs/demo/attention.svg
   "$bin/demo" --steps 0
-  metric runs/demo-2 test_accuracy 'x < 0.6'
+  metric runs/demo-2 test_accuracy 'x < 0.1'
   "$bin/demo" --resume --steps 3
   metric runs/demo-2 steps 'x == 3'
-  resumes 50 57 "$bin/demo"
+  resumes 200 207 "$bin/demo"
 
   local before
   before=$(cksum <whole/checkpoint.safetensors)
@@ -54,11 +56,7 @@ test_demo() {
   "$bin/demo" --out whole --overwrite --steps 1
   metric whole steps 'x == 1'
 
-  for x in {1..20}; do echo "$x 5 $((x > 10))"; done >points
-  "$bin/demo" --data points --out mine --epochs 100
-  metric mine train_loss 'x < 0.2'
-  echo '1 2 7' >>points
-  fails "'1 2 7' is not" "$bin/demo" --data points
+  fails 'makes its own data' "$bin/demo" --data dates
   fails '--epochs' "$bin/demo" --epochs -1
   fails 'abacus' "$bin/demo" --device abacus
 }
@@ -111,6 +109,56 @@ test_cifar() {
   "$bin/cifar" --data fashion --out clothes --steps 5 --lr 0.1
   metric clothes test_accuracy 'x == 1'
   fails 'nowhere is not a folder' "$bin/cifar" --data nowhere
+}
+
+test_vit() {
+  local small=(--data images --batch-size 2 --width 16 --heads 2 --layers 1 --lr 0.02)
+  make_cifar images
+  resumes 3 20 "$bin/vit" "${small[@]}"
+  metric whole test_accuracy 'x == 1'
+  metric whole test_loss 'x < 1'
+  "$bin/vit" --data images --out full --steps 1
+  metric full parameters 'x == 2693578'
+  fails 'does not divide into 5 heads' "$bin/vit" --data images --heads 5
+}
+
+# Numbers of four and five digits, from 1 to 3, spelled out in both languages.
+make_parallel() {
+  printf '%s\n' {1..3}{1..3}{1..3}{1..3}{,1,2,3} >digits
+  sed 's/1/Eins /g; s/2/zwei /g; s/3/drei /g; s/ $/!/' digits >"$1.de"
+  sed 's/1/one /g; s/2/two /g; s/3/three /g; s/ $/./' digits >"$1.en"
+}
+
+test_translate() {
+  local small=(--width 32 --heads 2 --layers 1 --batch-size 16 --lr 0.01) part language
+  make_parallel numbers
+  resumes 7 25 "$bin/translate" --data numbers "${small[@]}"
+  metric whole val_loss 'x > 0.5'
+  "$bin/translate" --data numbers "${small[@]}" --dropout 0 --epochs 30 --out learned
+  metric learned val_loss 'x < 0.3'
+  metric learned bleu 'x > 95'
+  metric learned padded_tokens_per_second 'x > 0'
+  grep -q '>eins</text>' learned/attention.svg
+  printf '\xef\xbb\xbfDrei eins zwei eins!\r\n\nzwei zwei drei eins drei !' | "$bin/translate" --from learned >answers
+  diff answers <(printf 'three one two one .\n\ntwo two three one three .\n')
+  echo 'elf <pad> </s>' | "$bin/translate" --from learned >answers
+  [[ $(wc -l <answers) == 1 && $(<answers) != *'<'* ]]
+
+  mkdir multi30k
+  for language in de en; do
+    for part in train val; do cp numbers.$language multi30k/$part.lc.norm.tok.$language; done
+    head -n 3 numbers.$language >multi30k/test_2016_flickr.lc.norm.tok.$language
+  done
+  "$bin/translate" --data multi30k "${small[@]}" --source en --target de --steps 30 --out back
+  [[ $(wc -l <back/translations.txt) == 3 ]]
+  grep -q eins back/translations.txt
+
+  echo 'one more' >>numbers.en
+  fails 'has 324 lines but numbers.en has 325' "$bin/translate" --data numbers
+  fails 'numbers.fr' "$bin/translate" --data numbers --target fr
+  fails 'nowhere/config.json' "$bin/translate" --from nowhere
+  echo '{}' >back/config.json
+  fails 'does not describe a model' "$bin/translate" --from back
 }
 
 test_signals() {
