@@ -18,7 +18,6 @@ using namespace heddle;
 constexpr int64_t kPad = 0;
 constexpr int64_t kBegin = 2;
 constexpr int64_t kEnd = 3;
-constexpr double kEndMargin = 2;  // how far the end token's logit may be below the best one
 constexpr size_t kDecodedTogether = 64;
 
 // One row a sentence. Text that spells out a special token counts as unknown.
@@ -108,9 +107,7 @@ std::vector<Sentence> Seq2Seq::translate_batch(const std::vector<Sentence>& sour
   const Tensor source = padded_ids(sources, source_vocabulary, false).to(source_.weight.device());
   const Tensor ids = arange(target_vocabulary.size(), source.device());
   const auto step = [&](const Tensor& tokens, const Tensor& memory, const nn::Context& context) {
-    const Tensor logits = masked_fill(decode(tokens, memory, context), ids < kEnd, -INFINITY);
-    // Label smoothing gives the end some chance everywhere, and answers that stop short would use up the beam.
-    return masked_fill(logits, (ids == kEnd) & (logits < logits.amax(-1, true) - kEndMargin), -INFINITY);
+    return masked_fill(decode(tokens, memory, context), ids < kEnd, -INFINITY);
   };
   const nn::GenerateOptions options{.max_tokens = 2 * source.size(1) + 10,
                                     .begin = kBegin,

@@ -98,11 +98,20 @@ void extend(Generated& sequence, int64_t token, double log_probability, const Ge
   sequence.finished = token == options.end;
 }
 
+double score_of(const Generated& sequence, BeamOptions beam) {
+  const auto length = static_cast<double>(std::max<size_t>(sequence.tokens.size(), 1));
+  return sequence.log_probability / std::pow(length, beam.length_penalty);
+}
+
+// Unlikely answers that end early can fill the list while the best is still being written, so a full list is not
+// enough.
+bool is_settled(const std::vector<Generated>& finished, const Generated& best_live, BeamOptions beam) {
+  const auto beats_it = [&](const Generated& result) { return score_of(result, beam) >= score_of(best_live, beam); };
+  return std::ssize(finished) >= beam.width && std::ranges::any_of(finished, beats_it);
+}
+
 void keep_best(std::vector<Generated>& results, BeamOptions beam) {
-  for (Generated& result : results) {
-    const auto length = static_cast<double>(std::max<size_t>(result.tokens.size(), 1));
-    result.score = result.log_probability / std::pow(length, beam.length_penalty);
-  }
+  for (Generated& result : results) result.score = score_of(result, beam);
   std::stable_sort(results.begin(), results.end(), [](const auto& a, const auto& b) { return a.score > b.score; });
   results.resize(std::min(std::ssize(results), beam.width));
 }
@@ -173,7 +182,7 @@ std::vector<std::vector<Generated>> beam_search(const Step& step, const std::vec
           results[b].push_back(std::move(candidate));
         }
       }
-      if (std::ssize(results[b]) >= beam.width)
+      if (is_settled(results[b], survivors[first], beam))
         std::fill_n(survivors.begin() + first, beam.width, Generated{.log_probability = kImpossible});
     }
     live = std::move(survivors);

@@ -58,7 +58,8 @@ struct Generated {
 std::vector<Generated> generate(const Step& step, const std::vector<Tokens>& prompts,
                                 const GenerateOptions& options = {}, const SamplingOptions& sampling = {});
 
-// For each prompt, up to `width` results, the best first. A prompt's search stops when that many have finished.
+// For each prompt, up to `width` results, the best first. A prompt's search stops when that many have finished, and
+// one of them scores at least as well as every sequence that is still going.
 std::vector<std::vector<Generated>> beam_search(const Step& step, const std::vector<Tokens>& prompts,
                                                 const GenerateOptions& options = {}, BeamOptions beam = {});
 
