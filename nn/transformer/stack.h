@@ -1,6 +1,7 @@
 // Stacks of layers, and the encoder-decoder that torch.nn.Transformer is.
 #pragma once
 
+#include <heddle/nn/transformer/layer_drop.h>
 #include <heddle/nn/transformer/layers.h>
 
 namespace heddle::nn {
@@ -8,13 +9,16 @@ namespace heddle::nn {
 struct StackOptions {
   TransformerOptions layer{};
   bool final_norm = true;
+  double layer_drop = 0;          // the chance that a training step skips a layer
+  bool learn_drop_rates = false;  // each layer learns a chance of its own, and layer_drop is their mean
 };
 
 template <class Layer>
-class Stack : public Module {
+class Stack : public Prunable {
  public:
   // Each layer starts from weights of its own.
-  Stack(int64_t width, int64_t heads, int64_t depth, const StackOptions& options = {}) {
+  Stack(int64_t width, int64_t heads, int64_t depth, const StackOptions& options = {})
+      : Prunable(depth, options.layer_drop, options.learn_drop_rates) {
     for (int64_t i = 0; i < depth; ++i)
       layers.push_back(add("layers." + std::to_string(i), Layer(width, heads, options.layer)));
     if (options.final_norm) norm = add("norm", Norm(width, options.layer));
@@ -24,9 +28,9 @@ class Stack : public Module {
   std::optional<Norm> norm;
 
  protected:
-  Tensor run(Tensor x, const std::function<Tensor(const Layer&, const Tensor&)>& call) const {
-    for (const Layer& layer : layers) x = call(layer, x);
-    return norm ? (*norm)(x) : x;
+  Tensor run(const Tensor& x, const std::function<Tensor(const Layer&, const Tensor&)>& call) const {
+    const Tensor y = run_layers(x, [&](int64_t i, const Tensor& h) { return call(layers[i], h); });
+    return norm ? (*norm)(y) : y;
   }
 };
 
