@@ -19,6 +19,7 @@
 #include <heddle/autograd/ops/sort.h>
 #include <heddle/nn/attention/alibi.h>
 #include <heddle/nn/attention/multihead.h>
+#include <heddle/nn/data/bpe.h>
 #include <heddle/nn/data/images.h>
 #include <heddle/nn/data/loader.h>
 #include <heddle/nn/data/parallel.h>
@@ -49,6 +50,7 @@
 #include <heddle/nn/transformer/generate.h>
 #include <heddle/nn/transformer/patches.h>
 #include <heddle/nn/transformer/positions.h>
+#include <heddle/nn/transformer/prune.h>
 #include <heddle/nn/transformer/stack.h>
 #include <heddle/tensor/queue.h>
 #include <heddle/tensor/random.h>

@@ -9,6 +9,8 @@ find_package(ZLIB REQUIRED)
 find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 find_path(ISAL_INCLUDE_DIR isa-l/crc.h REQUIRED)
 find_library(ISAL_LIBRARY isal REQUIRED)
+find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
+find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 
 # Headers sit beside their sources. These links give them their <heddle/...> names.
 set(folders tensor autograd nn backends)
@@ -27,8 +29,8 @@ target_include_directories(heddle PUBLIC ${PROJECT_BINARY_DIR}/include)
 target_include_directories(heddle SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(heddle PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS}
                              PUBLIC Threads::Threads)
-target_include_directories(heddle SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR} ${ISAL_INCLUDE_DIR})
-target_link_libraries(heddle PRIVATE ${ISAL_LIBRARY})
+target_include_directories(heddle SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${PCRE2_INCLUDE_DIR})
+target_link_libraries(heddle PRIVATE ${ISAL_LIBRARY} ${PCRE2_LIBRARY})
 
 # The loops are compiled for AVX-512, AVX2, SSE4, NEON and plain C++. Scalable vectors cannot be kept in arrays, and
 # the further x86 targets add nothing for floats. Only an fma that the source spells out may round once.
