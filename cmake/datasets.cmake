@@ -1,5 +1,5 @@
 # The public data sets that fetch.cmake knows. NAME_files lists each file and then its checksum.
-set(datasets cifar multi30k ptb)
+set(datasets cifar multi30k ptb shakespeare)
 
 # Krizhevsky, Nair and Hinton (2009).
 set(cifar_folder cifar-10-batches-bin)
@@ -28,3 +28,10 @@ set(ptb_files
     ptb.train.txt fcea919f6cf83f35d4d00c6cbf08040d13d4155226340912e2fef9c9c4102cbf
     ptb.valid.txt c9fe6985fe0d4ccb578183407d7668fc6066c20700cb4cf87d8ff1cc34df1bf2
     ptb.test.txt dd65dff31e70846b2a6030a87482edcd5d199130cdcfa1f3dccbb033728deee0)
+
+# Tiny Shakespeare, as prepared by Karpathy (2015). The plays are in the public domain.
+set(shakespeare_folder tinyshakespeare)
+set(shakespeare_address
+    https://raw.githubusercontent.com/karpathy/char-rnn/6f9487a6fe5b420b7ca9afb0d7c078e37c1d1b4e/data/tinyshakespeare)
+set(shakespeare_algorithm SHA256)
+set(shakespeare_files input.txt 86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed)

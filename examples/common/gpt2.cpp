@@ -1,0 +1,61 @@
+// Hugging Face's names for GPT-2's settings and weights.
+#include "gpt2.h"
+
+#include <heddle/nn/data/text.h>
+#include <heddle/nn/train/safetensors.h>
+#include <heddle/tensor/check.h>
+
+#include <nlohmann/json.hpp>
+
+namespace example {
+
+using namespace heddle;
+using nlohmann::json;
+
+GptShape read_gpt2_shape(const std::string& folder) {
+  const std::string path = folder + "/config.json";
+  const json config = json::parse(data::read_text(path), nullptr, false);
+  require(config.is_object(), "{} is not a JSON object", path);
+  const json fixed{
+      {"model_type", "gpt2"},       {"activation_function", "gelu_new"},        {"layer_norm_epsilon", 1e-5},
+      {"scale_attn_weights", true}, {"scale_attn_by_inverse_layer_idx", false}, {"tie_word_embeddings", true}};
+  for (const auto& item : fixed.items()) {
+    const json found = config.value(item.key(), item.value());
+    require(found == item.value(), "{} has {} = {}, but GPT-2 has {}", path, item.key(), found.dump(),
+            item.value().dump());
+  }
+  const auto count = [&](const std::string& name) {
+    require(config.value(name, json()).is_number_unsigned(), "{} needs a whole number for {}", path, name);
+    return config[name].get<int64_t>();
+  };
+  return {count("vocab_size"), count("n_layer"),     count("n_head"),
+          count("n_embd"),     count("n_positions"), config.value("resid_pdrop", 0.1)};
+}
+
+StateDict read_gpt2_weights(const std::string& folder) {
+  const std::pair<std::string_view, std::string_view> renames[] = {{"transformer.", ""},
+                                                                   {"wte.", "tokens."},
+                                                                   {"wpe.", "positions."},
+                                                                   {"h.", "blocks.layers."},
+                                                                   {"ln_f.", "blocks.norm."},
+                                                                   {"ln_", "norm"},
+                                                                   {"attn.c_attn.", "self_attn.in_proj_"},
+                                                                   {"attn.c_proj.", "self_attn.out_proj."},
+                                                                   {"mlp.c_fc.", "linear1."},
+                                                                   {"mlp.c_proj.", "linear2."}};
+  const Safetensors file = load_safetensors(folder + "/model.safetensors");
+  StateDict weights;
+  for (auto [theirs, weight] : file.tensors) {
+    // Some files also hold the causal masks, and a copy of the tied embedding.
+    if (theirs.ends_with(".attn.bias") || theirs.ends_with(".masked_bias") || theirs == "lm_head.weight") continue;
+    std::string name = theirs;
+    for (const auto& [from, to] : renames) {
+      if (const size_t at = name.find(from); at != std::string::npos) name.replace(at, from.size(), to);
+    }
+    // Their Conv1D is a Linear whose weight is transposed.
+    weights[name] = name.starts_with("blocks.") && weight.dim() == 2 ? weight.mT() : weight;
+  }
+  return weights;
+}
+
+}  // namespace example
