@@ -211,6 +211,27 @@ END
   [[ $("$root/run" fetch cifar) == "$HEDDLE_DATA/cifar-10-batches-bin" ]]
 }
 
+# A Hugging Face folder with one layer of width 2, a token for each byte, and weights of zero.
+make_gpt2() {
+  local header='' end=0 entry shape byte spare=256 vocabulary=''
+  mkdir "$1"
+  for entry in wte.weight:256,2 wpe.weight:8,2 {ln_f,h.0.ln_1,h.0.ln_2}.{weight,bias}:2 h.0.attn.bias:1,1,8,8 \
+    h.0.attn.{c_attn.{weight:2\,6,bias:6},c_proj.{weight:2\,2,bias:2}} \
+    h.0.mlp.{c_fc.{weight:2\,8,bias:8},c_proj.{weight:8\,2,bias:2}}; do
+    shape=${entry#*:}
+    header+=",\"transformer.${entry%:*}\":{\"dtype\":\"F32\",\"shape\":[$shape],\"data_offsets\":[$end,"
+    header+="$((end += 4 * ${shape//,/*}))]}"
+  done
+  { printf '\0\x08\0\0\0\0\0\0%-2048s' "{${header#,}}" && head -c $end /dev/zero; } >"$1/model.safetensors"
+  for byte in {0..255}; do
+    printf -v entry ',"\\u%04x":%d' $((byte < 33 || (byte > 126 && byte < 161) || byte == 173 ? spare++ : byte)) "$byte"
+    vocabulary+=$entry
+  done
+  echo "{${vocabulary#,}}" >"$1/vocab.json"
+  echo '#version: 0.2' >"$1/merges.txt"
+  echo '{"vocab_size": 256, "n_layer": 1, "n_head": 1, "n_embd": 2, "n_positions": 8}' >"$1/config.json"
+}
+
 test_gpt() {
   local small=(--layers 2 --heads 2 --width 16 --length 8 --tokens 30)
   for _ in {1..100}; do echo 'abcdéf'; done >clean.txt
@@ -225,6 +246,12 @@ test_gpt() {
   { printf '\xef\xbb\xbf' && sed 's/$/\r/' clean.txt; } >windows.txt
   for name in clean windows; do "$bin/gpt" --data $name.txt "${small[@]}" --out $name --steps 2 --device cpu; done
   cmp clean/model.safetensors windows/model.safetensors
+
+  make_gpt2 gpt2
+  "$bin/gpt" --from gpt2 --prompt é --tokens 20 >shown
+  grep -aq '^20 tokens' shown
+  "$bin/gpt" --from gpt2 --data clean.txt --steps 1 --tokens 0 --out tuned
+  metric tuned val_loss 'x > 5.545 && x < 5.546' # log 256
 
   fails 'needs at least 1010' "$bin/gpt" --data clean.txt --length 100
   fails "'z' is not in the text" "$bin/gpt" --data clean.txt --prompt z
