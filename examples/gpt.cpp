@@ -65,11 +65,13 @@ struct Gpt : nn::Module {
                                                                .norm_first = true},
                                                      .layer_drop = layer_drop,
                                                      .learn_drop_rates = learn_drop_rates}))) {
+    // GPT-2's 0.02 suits its width of 768, and is scaled here, because a narrow layer learns slowly from it.
     // The branches that add to the residual stream start smaller, so that its size does not grow with the depth.
+    const double usual = 0.02 * std::sqrt(768 / static_cast<double>(shape.width));
+    const double smaller = usual / std::sqrt(2 * static_cast<double>(shape.layers));
     for (const auto& [name, weight] : named_parameters()) {
       const bool residual = name.ends_with("out_proj.weight") || name.ends_with("linear2.weight");
-      const double deviation = residual ? 0.02 / std::sqrt(2.0 * static_cast<double>(shape.layers)) : 0.02;
-      if (weight.dim() == 2) weight.assign(nn::init::normal(weight.shape(), 0, deviation));
+      if (weight.dim() == 2) weight.assign(nn::init::normal(weight.shape(), 0, residual ? smaller : usual));
       if (name.ends_with("bias")) weight.assign(0);
     }
   }
