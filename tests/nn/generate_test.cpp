@@ -78,6 +78,9 @@ TEST_CASE("beam search marks what has not finished, and breaks ties by index", "
                {result({0, 0}, 0.36, false, 2), result({0, 1}, 0.24, true, 2), result({1}, 0.4, true)});
     check_same(nn::beam_search(fixed({0.5, 0, 0.5}), {{}}, options, {2, 0})[0],
                {result({0, 0}, 0.25, false), result({0, 2}, 0.25, false)});
+    // Two unlikely endings do not stop a likelier sequence.
+    check_same(nn::beam_search(fixed({0.9, 0.1}), {{}}, {3, 0, 1, {}, {}, device}, {2, 0})[0],
+               {result({0, 0, 0}, 0.729, false), result({1}, 0.1, true)});
   });
 }
 
@@ -91,14 +94,16 @@ TEST_CASE("beam search equals the search without a cache", "[generate][faults]")
     const Tensor memory = randn({1, 4, 8}).to(device);
     std::vector<Generated> results;
     std::vector<Generated> live(1);
-    for (int t = 0; t < max_tokens && std::ssize(results) < beam.width; ++t) {
+    for (int t = 0; t < max_tokens && !live.empty(); ++t) {
       const std::vector<Generated> all = continuations(model, memory, {1, 0}, std::exchange(live, {}));
       for (int64_t rank = 0; rank < std::ssize(all); ++rank) {
         if (all[rank].finished && rank < beam.width) results.push_back(all[rank]);
         if (!all[rank].finished && std::ssize(live) < beam.width) live.push_back(all[rank]);
       }
+      const auto leads = [&](const Generated& result) { return result.score >= live[0].score; };
+      if (std::ssize(results) >= beam.width && std::any_of(results.begin(), results.end(), leads)) live.clear();
     }
-    if (std::ssize(results) < beam.width) results.insert(results.end(), live.begin(), live.end());
+    results.insert(results.end(), live.begin(), live.end());
     std::stable_sort(results.begin(), results.end(), [](const auto& a, const auto& b) { return a.score > b.score; });
     results.resize(std::min(std::ssize(results), beam.width));
     check_same(nn::beam_search(model, {{1, 0}}, {.max_tokens = max_tokens, .end = kEnd, .memory = memory}, beam)[0],
