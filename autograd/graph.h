@@ -27,7 +27,9 @@ class Backward {
   // Adds to an input's gradient, summed over the dimensions that were broadcast and converted to its dtype.
   void give(int input, const Tensor& gradient);
   // Whether this pass is itself recorded, for a second derivative. A rule made of ordinary ops need not ask.
-  bool recorded() const { return modes().record_gradients; }
+  bool recorded() const {  // NOLINT(readability-convert-member-functions-to-static)
+    return modes().record_gradients;
+  }
 
  private:
   friend class BackwardPass;

@@ -3,30 +3,11 @@
 
 namespace heddle {
 
-Layout Layout::dense(const Shape& shape) {
-  Layout result{shape, shape};
-  int64_t stride = 1;
-  for (int d = shape.size() - 1; d >= 0; --d) {
-    result.strides[d] = stride;
-    stride *= std::max<int64_t>(shape[d], 1);
-  }
-  return result;
-}
-
 Layout Layout::dense(const Shape& shape, const Dims& order) {
   Layout result{shape, shape};
   const Layout sorted = dense(result.permuted(order).shape);
   for (int i = 0; i < order.size(); ++i) result.strides[order[i]] = sorted.strides[i];
   return result;
-}
-
-bool Layout::is_contiguous() const {
-  int64_t stride = 1;
-  for (int d = shape.size() - 1; d >= 0; --d) {
-    if (shape[d] != 1 && strides[d] != stride) return shape.contains(0);
-    stride *= shape[d];
-  }
-  return true;
 }
 
 bool Layout::is_broadcast() const {

@@ -37,4 +37,25 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
+// Every op calls these two, so they are inline.
+
+inline Layout Layout::dense(const Shape& shape) {
+  Layout result{shape, shape};
+  int64_t stride = 1;
+  for (int d = shape.size() - 1; d >= 0; --d) {
+    result.strides[d] = stride;
+    stride *= std::max<int64_t>(shape[d], 1);
+  }
+  return result;
+}
+
+inline bool Layout::is_contiguous() const {
+  int64_t stride = 1;
+  for (int d = shape.size() - 1; d >= 0; --d) {
+    if (shape[d] != 1 && strides[d] != stride) return shape.contains(0);
+    stride *= shape[d];
+  }
+  return true;
+}
+
 }  // namespace heddle

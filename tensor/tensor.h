@@ -181,7 +181,7 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 class TensorList : public std::span<const Tensor> {
  public:
   using std::span<const Tensor>::span;
-  TensorList(std::span<const Tensor> tensors) : std::span<const Tensor>(tensors) {}
+  TensorList(std::span<const Tensor> tensors) : std::span<const Tensor>(tensors.data(), tensors.size()) {}
   TensorList(std::initializer_list<Tensor> tensors) : std::span<const Tensor>(tensors.begin(), tensors.size()) {}
 };
 

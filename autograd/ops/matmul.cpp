@@ -59,7 +59,8 @@ Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   }
   if (x.dim() != 2) return affine(as_rows(x), weight, bias).reshape(x.shape().with(x.dim() - 1, weight.size(0)));
 
-  Tensor result = launch_product("linear", x, weight.detach().mT(), bias.defined() ? bias.contiguous() : bias);
+  Tensor result = launch_product("linear", x, weight.alias(weight.layout().permuted({1, 0}), weight.offset()),
+                                 bias.defined() ? bias.contiguous() : bias);
   return with_gradient("linear", std::move(result), {x, weight, bias}, {weight.requires_grad() ? x : Tensor(), weight},
                        [](Backward& b) {
                          b.give(2, b.grad());
