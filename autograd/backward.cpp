@@ -1,7 +1,6 @@
 // The backward pass. Nodes are numbered as they are made, so taking the latest one that has a gradient waiting
 // visits each after everything that used it, with no sort and no recursion.
 #include <heddle/autograd/node.h>
-#include <heddle/autograd/ops/create.h>
 #include <heddle/autograd/ops/math.h>
 #include <heddle/autograd/ops/reduce.h>
 #include <heddle/tensor/check.h>
@@ -16,13 +15,24 @@ thread_local std::vector<std::weak_ptr<Node>> last_reached;
 
 void accumulate(Tensor& total, const Tensor& gradient) { total = total.defined() ? total + gradient : gradient; }
 
+// Every training step starts from the same 1, so it is kept and not launched anew.
+Tensor scalar_one(TensorOptions options) {
+  thread_local Tensor one;
+  if (!one.defined() || one.dtype() != options.dtype || one.device() != options.device) {
+    int64_t element = 0;
+    Scalar(1).store(&element, options.dtype, 0);
+    one = Tensor::from_host(&element, {}, options);
+  }
+  return one;
+}
+
 Tensor first_gradient(const char* op, const Tensor& output, const Tensor& upstream) {
   require(output.requires_grad(),
           "{}: the tensor has no history: it came from detach(), NoGrad, frozen or integer tensors", op);
   if (!upstream.defined()) {
     require(output.numel() == 1, "{}: a tensor of shape {} is not a scalar; reduce it, or pass an upstream gradient",
             op, output.shape());
-    return ones(output.shape(), output.options());
+    return scalar_one(output.options()).reshape(output.shape());
   }
   require(upstream.shape() == output.shape() && upstream.device() == output.device(),
           "{}: the upstream gradient is {} on {}, but the tensor is {} on {}", op, upstream.shape(), upstream.device(),
@@ -178,8 +188,10 @@ void Tensor::backward(const Tensor& upstream, BackwardOptions options) const {
 std::vector<Tensor> grad(const Tensor& output, TensorList inputs, const GradOptions& options) {
   if (inputs.empty()) return {};
   const NoGrad recording(options.create_graph);
+  const Tensor first = first_gradient("grad", output, options.upstream);
+  // A result may be this very tensor, so it must not be the 1 that is kept.
   BackwardPass pass(inputs, options.retain_graph || options.create_graph);
-  std::vector<Tensor> gradients = pass.run(output, first_gradient("grad", output, options.upstream));
+  std::vector<Tensor> gradients = pass.run(output, options.upstream.defined() ? first : first.clone());
   for (size_t i = 0; i < gradients.size(); ++i) {
     require(gradients[i].defined() || options.allow_unused,
             "grad: the output does not depend on input {}; set allow_unused if that is expected", i);

@@ -105,7 +105,11 @@ class Queue {
       const Queue* suspect = storage.suspect.load();
       if (owner != nullptr || (suspect != nullptr && suspect != this)) return &storage;
       require(!storage.lost, "{}: an operand has no values, because the work that made it failed", name);
-      if (!storage.pending.compare_exchange_strong(owner, this)) return &storage;
+      if (storage.data == nullptr) {
+        storage.pending.store(this, std::memory_order_release);  // an op's new result: no other thread has it yet
+      } else if (!storage.pending.compare_exchange_strong(owner, this)) {
+        return &storage;
+      }
       storage.slot = static_cast<int>(storages_.size());
       storages_.push_back(tensor.storage());
       if (storage.data != nullptr) new_input_bytes_ += storage.bytes();

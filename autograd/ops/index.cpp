@@ -32,10 +32,22 @@ Tensor along(const Tensor& index, const Shape& shape, int dim) {
   return flat.alias(layout, flat.offset());
 }
 
+// The gather's result may take any shape of its size, which spares an embedding a node for the reshape.
+Tensor gathered(const char* op, const Tensor& x, int dim, const Tensor& index, const Shape& shape) {
+  check_index(op, x.shape(), dim, index.shape());
+  Tensor result = Tensor::allocate(index.shape(), x.options());
+  enqueue(op, kind::Gather{dim}, {x, index}, {&result, 1});
+  result.state().layout = Layout::dense(shape);
+  return with_gradient(op, std::move(result), {&x, 1}, {&index, 1}, [op, dim](Backward& b) {
+    const Tensor places = b.saved(0);
+    b.give(0, scatter(op, b.shape(0), dim, places, b.grad().reshape(places.shape())));
+  });
+}
+
 Tensor select_slices(const char* op, const Tensor& x, int64_t dim, const Tensor& index) {
   const int d = wrap_dim(op, dim, x.dim());
-  const Tensor slices = gather_for(op, x, d, along(as_indices(op, index), x.shape(), d));
-  return slices.reshape(x.shape().slice(0, d) + index.shape() + x.shape().slice(d + 1, x.dim()));
+  const Shape shape = x.shape().slice(0, d) + index.shape() + x.shape().slice(d + 1, x.dim());
+  return gathered(op, x, d, along(as_indices(op, index), x.shape(), d), shape);
 }
 
 }  // namespace
@@ -47,13 +59,7 @@ Tensor as_indices(const char* op, const Tensor& index) {
 }
 
 Tensor gather_for(const char* op, const Tensor& x, int64_t dim, const Tensor& index) {
-  const int d = wrap_dim(op, dim, x.dim());
-  const Tensor places = as_indices(op, index);
-  check_index(op, x.shape(), d, index.shape());
-  Tensor result = Tensor::allocate(index.shape(), x.options());
-  enqueue(op, kind::Gather{d}, {x, places}, {&result, 1});
-  return with_gradient(op, std::move(result), {&x, 1}, {&places, 1},
-                       [op, d](Backward& b) { b.give(0, scatter(op, b.shape(0), d, b.saved(0), b.grad())); });
+  return gathered(op, x, wrap_dim(op, dim, x.dim()), as_indices(op, index), index.shape());
 }
 
 Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) { return gather_for("gather", x, dim, index); }

@@ -21,6 +21,7 @@ Tensor launch_product(const char* name, const Tensor& a, const Tensor& b, const 
 }
 
 Tensor product(const Tensor& a, const Tensor& b) {
+  if (!modes().record_gradients) return launch_product("matmul", a, b);
   return with_gradient("matmul", launch_product("matmul", a, b), {a, b},
                        {b.requires_grad() ? a : Tensor(), a.requires_grad() ? b : Tensor()}, [](Backward& back) {
                          if (back.needs(0)) back.give(0, product(back.grad(), back.saved(1).mT()));

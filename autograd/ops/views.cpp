@@ -53,8 +53,8 @@ Shape complete(const char* op, const Shape& wanted, int64_t numel, const Shape& 
 }  // namespace
 
 Tensor Tensor::reshape(const Shape& shape) const {
+  if (shape == this->shape()) return *this;
   const Shape target = complete("reshape", shape, numel(), this->shape());
-  if (target == this->shape()) return *this;
   const std::optional<Layout> view = layout().reshaped(target);
   if (!view) return contiguous().reshape(target);
   return with_gradient("reshape", alias(*view, offset()), {this, 1}, {},
