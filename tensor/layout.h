@@ -44,7 +44,7 @@ inline Layout Layout::dense(const Shape& shape) {
   int64_t stride = 1;
   for (int d = shape.size() - 1; d >= 0; --d) {
     result.strides[d] = stride;
-    stride *= std::max<int64_t>(shape[d], 1);
+    __builtin_mul_overflow(stride, std::max<int64_t>(shape[d], 1), &stride);  // allocating refuses such a shape
   }
   return result;
 }

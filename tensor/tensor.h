@@ -180,7 +180,7 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 // A parameter that takes `{a, b}` or a vector. Like a span, it owns nothing.
 class TensorList : public std::span<const Tensor> {
  public:
-  using std::span<const Tensor>::span;
+  using std::span<const Tensor>::span;  // NOLINT(modernize-use-equals-default)
   TensorList(std::span<const Tensor> tensors) : std::span<const Tensor>(tensors.data(), tensors.size()) {}
   TensorList(std::initializer_list<Tensor> tensors) : std::span<const Tensor>(tensors.begin(), tensors.size()) {}
 };

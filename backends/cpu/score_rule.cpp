@@ -36,6 +36,7 @@ ScoreRule::ScoreRule(const kind::Attention& attention, const Launch& launch, con
       map_(as_map(launch, tables_, program)),
       interpreter_(map_, kElements) {}
 
+// NOLINTNEXTLINE(readability-non-const-parameter): a batch's addresses are not const
 std::vector<void*> ScoreRule::run(const Frame& frame, const TilePlace& place, float* scores, float* upstream,
                                   float* result) const {
   // The columns past the last query repeat its position, so that they look nothing up out of range.

@@ -56,14 +56,15 @@ void drop_dead_work(std::vector<Launch>& launches, std::span<const Buffer> buffe
     return needed[output.buffer] != 0 && output.shape().numel() > 0;
   };
   std::vector<Launch> live;
-  for (auto launch = launches.rbegin(); launch != launches.rend(); ++launch) {
-    const auto count = std::count_if(launch->outputs.begin(), launch->outputs.end(), is_needed);
+  for (; !launches.empty(); launches.pop_back()) {
+    Launch& launch = launches.back();
+    const auto count = std::count_if(launch.outputs.begin(), launch.outputs.end(), is_needed);
     if (count == 0) continue;
-    if (launch->program != nullptr && count < std::ssize(launch->outputs)) drop_outputs(*launch, needed);
-    for (const Operand& input : launch->inputs) {
+    if (launch.program != nullptr && count < std::ssize(launch.outputs)) drop_outputs(launch, needed);
+    for (const Operand& input : launch.inputs) {
       if (input.buffer != Operand::kCounting) needed[input.buffer] = 1;
     }
-    live.push_back(std::move(*launch));
+    live.push_back(std::move(launch));
   }
   launches.assign(std::make_move_iterator(live.rbegin()), std::make_move_iterator(live.rend()));
 }

@@ -31,7 +31,7 @@ OpCase& add(OpTable& table, const std::string& name, const std::function<Options
   return table.add("attention " + name, [options](In x) { return both(x, options(x)); }).within(32);
 }
 
-OpCase& add(OpTable& table, const std::string& name, const Options& options) {
+OpCase& add_fixed(OpTable& table, const std::string& name, const Options& options) {
   return add(table, name, [options](In) { return options; }).on(heads(2, 2, 3, 5, 4)).large(heads(1, 2, 130, 150, 8));
 }
 
@@ -57,13 +57,13 @@ void add_attention_cases(OpTable& table) {
       .gives({reals({1, 1, 3, 1}, {0, 0, 0}), reals({1, 1, 2, 1}, {0, 0}), reals({1, 1, 2, 1}, {1, 3})},
              reals({1, 1, 3, 1}, {0, 1, 2}));
 
-  add(table, "causal", {.pattern = causal()}).on(heads(1, 1, 4, 2, 2)).large(heads(1, {2, 1}, 197, 197, 16));
-  add(table, "with a scale", {.scale = 0.3});
-  add(table, "in a window", {.pattern = window});
-  add(table, "by head and causal", {.pattern = checkered & causal()});
-  add(table, "in a union", {.pattern = (window & causal()) | checkered});
-  add(table, "with dropout", {.pattern = causal(), .dropout = 0.3});
-  add(table, "with room to spare", {.pattern = window & causal(), .dropout = 0.1, .key_count = 4});
+  add_fixed(table, "causal", {.pattern = causal()}).on(heads(1, 1, 4, 2, 2)).large(heads(1, {2, 1}, 197, 197, 16));
+  add_fixed(table, "with a scale", {.scale = 0.3});
+  add_fixed(table, "in a window", {.pattern = window});
+  add_fixed(table, "by head and causal", {.pattern = checkered & causal()});
+  add_fixed(table, "in a union", {.pattern = (window & causal()) | checkered});
+  add_fixed(table, "with dropout", {.pattern = causal(), .dropout = 0.3});
+  add_fixed(table, "with room to spare", {.pattern = window & causal(), .dropout = 0.1, .key_count = 4});
   add(table, "by a table",
       [](In x) {
         const Tensor global = arange(x[1].size(2)) % 70 == 1;
