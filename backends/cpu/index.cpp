@@ -128,7 +128,7 @@ Kernel running_sums(const Launch& launch, int dim) {
 std::uint32_t sort_key(float value) {
   if (std::isnan(value)) return UINT32_MAX;
   const auto bits = std::bit_cast<std::uint32_t>(value + 0.0F);
-  return (bits >> 31U) != 0 ? ~bits : bits | 1U << 31U;
+  return bits ^ (-(bits >> 31U) | 1U << 31U);  // with no branch, because signs are unpredictable
 }
 std::uint64_t sort_key(int64_t value) { return static_cast<std::uint64_t>(value) ^ std::uint64_t{1} << 63U; }
 

@@ -1,6 +1,5 @@
-// Turns a program into steps, and runs them. The map kernel is nothing more than that, shared out by tiles.
+// Turns a program into steps, and runs them.
 #include <heddle/backends/cpu/interpreter.h>
-#include <heddle/backends/cpu/kernels.h>
 #include <heddle/backends/cpu/pool.h>
 #include <heddle/backends/reference/reference.h>
 
@@ -284,17 +283,6 @@ void Interpreter::Run::evaluate_each(const Step& step, const Source* operands, i
     }
     value.store(at_[step.result], code_.values_[step.result].dtype, i);
   }
-}
-
-Kernel prepare(const kind::Map& /*map*/, const Launch& launch) {
-  const int64_t size = launch.outputs[0].shape().numel();
-  Interpreter interpreter(launch, size);
-  const int64_t tasks = tasks_for(size * interpreter.cost() / 4);
-  return [interpreter = std::move(interpreter), size, tasks](const Frame& frame) {
-    parallel_ranges(ceil_div(size, kTile), tasks, [&](int64_t first, int64_t last) {
-      Interpreter::Run(interpreter, frame).span(first * kTile, std::min(last * kTile, size) - first * kTile);
-    });
-  };
 }
 
 }  // namespace heddle::cpu

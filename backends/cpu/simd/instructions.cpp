@@ -43,7 +43,7 @@ HWY_INLINE Vector error_function(Vector x) {
   constexpr float kTail[] = {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0};
   const Vector near = x * splat(1.128379167F) * polynomial(x * x, kTaylor);
   const Vector t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.3275911F), splat(1));
-  const Vector far = hn::NegMulAdd(polynomial(t, kTail), hn::Exp(kFloats, hn::Neg(x * x)), splat(1));
+  const Vector far = hn::NegMulAdd(polynomial(t, kTail), exp_of_negative(hn::Neg(x * x)), splat(1));
   return hn::IfThenElse(hn::Gt(hn::Abs(x), splat(0.6F)), hn::CopySign(far, x), near);
 }
 
