@@ -189,8 +189,8 @@ std::vector<Tensor> grad(const Tensor& output, TensorList inputs, const GradOpti
   if (inputs.empty()) return {};
   const NoGrad recording(options.create_graph);
   const Tensor first = first_gradient("grad", output, options.upstream);
-  // A result may be this very tensor, so it must not be the 1 that is kept.
   BackwardPass pass(inputs, options.retain_graph || options.create_graph);
+  // A result may be the first gradient itself, so it must not be the 1 that is kept.
   std::vector<Tensor> gradients = pass.run(output, options.upstream.defined() ? first : first.clone());
   for (size_t i = 0; i < gradients.size(); ++i) {
     require(gradients[i].defined() || options.allow_unused,

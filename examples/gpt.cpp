@@ -3,13 +3,12 @@
 #include <fmt/format.h>
 #include <heddle/heddle.h>
 
-#include <chrono>
-
 #include "common/gpt2.h"
 #include "common/run.h"
 
 using namespace heddle;
 using example::GptShape;
+using example::now;
 
 namespace {
 
@@ -91,8 +90,6 @@ struct Gpt : nn::Module {
   nn::Dropout drop;
   nn::TransformerEncoder blocks;
 };
-
-double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 // Windows side by side, each with the tokens that follow its own. When shuffled, each also shifts by a random amount.
 data::DataLoader windows(const Tensor& ids, int64_t length, const data::LoaderOptions& options) {

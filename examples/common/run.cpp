@@ -32,8 +32,6 @@ void handle_signals(void (*handler)(int)) {
   std::signal(SIGTERM, handler);
 }
 
-double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
-
 // With no --out, runs are runs/NAME, runs/NAME-2, and so on.
 std::string choose_folder(const Flags& flags) {
   if (!flags.out.empty()) return flags.out;
@@ -51,6 +49,8 @@ std::string choose_folder(const Flags& flags) {
 }
 
 }  // namespace
+
+double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 Run::Run(const Flags& flags, const nn::Module& model, optim::Optimizer& optimizer, data::DataLoader& loader,
          RunOptions options)

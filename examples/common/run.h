@@ -18,6 +18,9 @@ namespace example {
 
 using Metrics = std::map<std::string, double>;
 
+// Seconds on a steady clock.
+double now();
+
 struct RunOptions {
   std::int64_t epochs = 1;              // when the flags give no length
   std::function<Metrics()> evaluate{};  // called in eval mode, with no gradients
