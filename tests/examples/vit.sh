@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+. "$(dirname "$0")/common"
+
+small=(--data images --batch-size 2 --width 16 --heads 2 --layers 1 --lr 0.02)
+make_cifar images
+resumes 3 20 "$bin/vit" "${small[@]}"
+metric whole test_accuracy 'x == 1'
+metric whole test_loss 'x < 1'
+"$bin/vit" --data images --out full --steps 1
+metric full parameters 'x == 2693578'
+fails 'does not divide into 5 heads' "$bin/vit" --data images --heads 5
