@@ -1,6 +1,8 @@
 // The backward pass. Nodes are numbered as they are made, so taking the latest one that has a gradient waiting
 // visits each after everything that used it, with no sort and no recursion.
 #include <heddle/autograd/node.h>
+#include <heddle/autograd/ops/create.h>
+#include <heddle/autograd/ops/index.h>
 #include <heddle/autograd/ops/math.h>
 #include <heddle/autograd/ops/reduce.h>
 #include <heddle/tensor/check.h>
@@ -14,6 +16,13 @@ namespace {
 thread_local std::vector<std::weak_ptr<Node>> last_reached;
 
 void accumulate(Tensor& total, const Tensor& gradient) { total = total.defined() ? total + gradient : gradient; }
+
+Leaf& reach(const std::shared_ptr<Node>& node) {
+  auto& leaf = static_cast<Leaf&>(*node);
+  leaf.spent = leaf.grad_is_own = false;
+  if (!leaf.optimized) last_reached.push_back(node);
+  return leaf;
+}
 
 // Every training step starts from the same 1, so it is kept and not launched anew.
 Tensor scalar_one(TensorOptions options) {
@@ -62,6 +71,7 @@ class BackwardPass {
     return std::move(found_);
   }
 
+  bool fills_leaves() const { return targets_.empty(); }
   bool needs(const Tensor::Origin& origin) const {
     return origin.node != nullptr && (targets_.empty() || on_path_.contains(origin.node.get()) || is_target(origin));
   }
@@ -72,13 +82,7 @@ class BackwardPass {
       for (auto target = first; target != last; ++target) accumulate(found_[target->second], gradient);
       if (!on_path_.contains(origin.node.get())) return;
     }
-    if (origin.node->is_leaf) {
-      auto& leaf = static_cast<Leaf&>(*origin.node);
-      accumulate(leaf.grad, gradient);
-      leaf.spent = leaf.grad_is_own = false;
-      if (!leaf.optimized) last_reached.push_back(origin.node);
-      return;
-    }
+    if (origin.node->is_leaf) return accumulate(reach(origin.node).grad, gradient);
     const auto key = [](const Tensor::Origin& o) { return std::pair(o.node->order, o.output); };
     auto place = std::partition_point(waiting_.begin(), waiting_.end(),
                                       [&](const Waiting& other) { return key(other.origin) < key(origin); });
@@ -175,6 +179,18 @@ void Backward::give(int input, const Tensor& gradient) {
   require(broadcasts_to(edge.shape, gradient.shape()), "backward: the rule of {} gave a {} gradient to a {} input",
           node_->name, gradient.shape(), edge.shape);
   pass_.send(edge.origin, sum_to(gradient, edge.shape).to(edge.dtype));
+}
+
+void Backward::give_rows(int input, const Tensor& indices, const Tensor& rows) {
+  if (!needs(input)) return;
+  Node::Edge& edge = node_->inputs[input];
+  if (!pass_.fills_leaves() || !edge.origin.node->is_leaf)
+    return give(input, index_add(zeros(edge.shape, rows.options()), 0, indices, rows));
+  edge.given = true;
+  Leaf& leaf = reach(edge.origin.node);
+  leaf.rows.push_back({indices.clone(), rows});  // the caller may refill its indices before the step
+  // Rows that pile up over many passes are summed before they outgrow the matrix.
+  if (std::ssize(leaf.rows) > 1 && std::ssize(leaf.rows) * rows.size(0) > edge.shape[0]) leaf.dense_grad(edge.shape);
 }
 
 void Tensor::backward(const Tensor& upstream, BackwardOptions options) const {

@@ -1,5 +1,7 @@
 // Building the graph as ops run, and the gradients that leaves hold.
 #include <heddle/autograd/node.h>
+#include <heddle/autograd/ops/create.h>
+#include <heddle/autograd/ops/index.h>
 #include <heddle/tensor/check.h>
 #include <heddle/tensor/recycler.h>
 
@@ -88,6 +90,12 @@ std::vector<Tensor> with_gradients(const char* name, std::vector<Tensor> results
   return results;
 }
 
+Tensor& Leaf::dense_grad(const Shape& shape) {
+  for (const auto& [indices, values] : std::exchange(rows, {}))
+    grad = index_add(grad.defined() ? grad : zeros(shape, values.options()), 0, indices, values);
+  return grad;
+}
+
 bool Tensor::requires_grad() const {
   const Leaf* leaf = leaf_of(*this);
   return leaf != nullptr ? !leaf->frozen : origin().node != nullptr;
@@ -107,7 +115,7 @@ Tensor Tensor::grad() const {
   if (leaf == nullptr) return {};
   require(!leaf->spent, "grad: optimizer.step() used this gradient up; read it before the step, or set keep_grads");
   // Backward shares and broadcasts gradients freely. The user may assign to this one, so it becomes a copy.
-  if (leaf->grad.defined() && !std::exchange(leaf->grad_is_own, true)) leaf->grad = leaf->grad.clone();
+  if (leaf->dense_grad(shape()).defined() && !std::exchange(leaf->grad_is_own, true)) leaf->grad = leaf->grad.clone();
   return leaf->grad;
 }
 
@@ -120,6 +128,7 @@ void Tensor::set_grad(const Tensor& gradient) const {
             gradient.device(), shape(), dtype(), device());
   }
   leaf->grad = gradient.defined() && gradient.requires_grad() ? gradient.detach() : gradient;
+  leaf->rows.clear();
   leaf->spent = leaf->grad_is_own = false;
 }
 

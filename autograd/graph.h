@@ -26,6 +26,8 @@ class Backward {
   bool needs(int input) const;
   // Adds to an input's gradient, summed over the dimensions that were broadcast and converted to its dtype.
   void give(int input, const Tensor& gradient);
+  // Adds row i of `rows` to row indices[i] of a matrix's gradient. A leaf keeps them as they are, for its optimizer.
+  void give_rows(int input, const Tensor& indices, const Tensor& rows);
   // Whether this pass is itself recorded, for a second derivative. A rule made of ordinary ops need not ask.
   bool recorded() const {  // NOLINT(readability-convert-member-functions-to-static)
     return modes().record_gradients;

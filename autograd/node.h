@@ -43,7 +43,15 @@ struct Node {
 struct Leaf : Node {
   Leaf() : Node("leaf") { is_leaf = true; }
 
+  bool has_grad() const { return grad.defined() || !rows.empty(); }
+  // The whole gradient, with the rows added into it.
+  Tensor& dense_grad(const Shape& shape);
+
+  struct Rows {
+    Tensor indices, values;
+  };
   Tensor grad;
+  std::vector<Rows> rows;  // a further part of the gradient, from sparse embeddings
   bool frozen = false;
   bool spent = false;         // an optimizer has used the gradient up
   bool grad_is_own = false;   // it is dense, and no other tensor shares it

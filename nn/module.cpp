@@ -111,7 +111,8 @@ void convert(const State& state, const std::function<Tensor(const Tensor&)>& con
     std::swap(old.dtype, fresh.dtype);
     std::swap(old.data, fresh.data);
     ++old.version;
-    if (Tensor& gradient = leaf_of(tensor)->grad; gradient.defined()) gradient = conversion(gradient);
+    if (Tensor& gradient = leaf_of(tensor)->dense_grad(tensor.shape()); gradient.defined())
+      gradient = conversion(gradient);
   }
 }
 

@@ -45,12 +45,14 @@ struct Gather {
 // source, i64 index of the same shape -> dense y, from zeros: y[index[i, j], j] += source[i, j] when dim is 0.
 struct ScatterAdd {
   int dim;
+  bool assigns = false;  // from the values that y holds, as in a map; only in f32, with indices that are in range
   bool operator==(const ScatterAdd&) const = default;
 };
 
-// dense x -> dense running sums along dim.
+// dense x -> dense running sums, or running maxima, along dim.
 struct Scan {
   int dim;
+  bool max = false;
   bool operator==(const Scan&) const = default;
 };
 
@@ -120,7 +122,7 @@ struct Pool {
 // dlogsumexp. Only the last dimension of q, k, v and their like is dense. The extras, all dense, are these if it has
 // them:
 //   bounds  i64 (b, 3): a sample's first key, the end of its keys, and the end of its queries
-//   tiles   i32: where each row of tiles starts, for (head, query tile) and then for (head, key tile), and one more;
+//   tiles   i32: where each row of tiles starts, for (list, query tile) and then for (list, key tile), and one more;
 //           then the rows, as pairs of the other tile and its mask, or -1 if it is full
 //   masks   i64 (count, 64): a word for each key, with a bit for each query
 //   tables  f32 or i64, which the score's lookups number from 0
@@ -131,7 +133,8 @@ struct Attention {
 
   Pass pass;
   bool causal, bounds, dropout, tf32;
-  std::int64_t listed_heads;  // 0 if there is no list of tiles, 1 if all heads share one, and otherwise h
+  // There is a list of tiles for each (sample % listed_samples, head % listed_heads), or with 0 heads no list at all.
+  std::int64_t listed_samples, listed_heads;
   // Both null, or the new score, and its gradient: that of the old score, then an index and a value for each lookup.
   std::shared_ptr<const Program> score, score_gradient;
   std::array<std::int8_t, 16> gradient_tables{};  // the table of each of those lookups
@@ -142,12 +145,24 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+// Causal attention with no softmax, a chunk of tokens at a time, so that only one state is ever stored.
+// q (b, h, n, d), k (b, h, n, d), v (b, h, n, e) and perhaps a log-scale g -> y (b, h, n, e), each dense in its last
+// dimension: y[i, c] = the sum over j <= i and f of q[i, f] k[j, f] v[j, c] exp(-|g[i] - g[j]|).
+// g has one number a token, or one for each f or each c. It never falls along n, and a chunk ends wherever it rises.
+struct LinearAttention {
+  enum class Scaled : std::uint8_t { nothing, keys, values };
+  Scaled scaled;
+  bool reverse;  // over j >= i
+  bool tf32;
+  bool operator==(const LinearAttention&) const = default;
+};
+
 }  // namespace heddle::kind
 
 namespace heddle {
 
-using Kind =
-    std::variant<kind::Map, kind::Reduce, kind::Matmul, kind::Gather, kind::ScatterAdd, kind::Scan, kind::Sort,
-                 kind::Softmax, kind::CrossEntropy, kind::LayerNorm, kind::Convolution, kind::Pool, kind::Attention>;
+using Kind = std::variant<kind::Map, kind::Reduce, kind::Matmul, kind::Gather, kind::ScatterAdd, kind::Scan, kind::Sort,
+                          kind::Softmax, kind::CrossEntropy, kind::LayerNorm, kind::Convolution, kind::Pool,
+                          kind::Attention, kind::LinearAttention>;
 
 }  // namespace heddle

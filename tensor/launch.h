@@ -35,7 +35,9 @@ struct Launch {
   bool assigns() const {
     const auto* map = std::get_if<kind::Map>(&kind);
     const auto* product = std::get_if<kind::Matmul>(&kind);
-    return (map != nullptr && map->assigns) || (product != nullptr && product->assigns);
+    const auto* scatter = std::get_if<kind::ScatterAdd>(&kind);
+    return (map != nullptr && map->assigns) || (product != nullptr && product->assigns) ||
+           (scatter != nullptr && scatter->assigns);
   }
 
   // Gives a map's inputs its outputs' shape. Recording leaves this to the backend, which does it once a plan.

@@ -58,6 +58,7 @@ struct PlanStats {
   // Now.
   std::int64_t plans = 0;
   std::int64_t workspace_bytes = 0;
+  std::int64_t batch_bytes = 0;  // that the last batch needed: its part of the workspace, and the tensors that it used
 
   std::int64_t misses() const { return new_ops + new_shapes + new_results; }
 };

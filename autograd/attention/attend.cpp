@@ -106,6 +106,7 @@ void launch(kind::Attention kernel, const Call& call, std::vector<Tensor> inputs
             TensorList outputs) {
   const TileList list =
       call.pattern.tiles(inputs[0].size(1), inputs[0].size(2), call.keys, inputs[1].size(2), inputs[0].device());
+  kernel.listed_samples = 1;
   kernel.listed_heads = list.heads;
   inputs.insert(inputs.end(), {call.bounds, list.tiles, list.masks});
   inputs.insert(inputs.end(), tables.begin(), tables.end());

@@ -1,6 +1,7 @@
 // Gather and scatter-add are each other's gradients. Whole rows are the case of an index that is broadcast.
 #include <heddle/autograd/elementwise.h>
 #include <heddle/autograd/graph.h>
+#include <heddle/autograd/ops/assign.h>
 #include <heddle/autograd/ops/create.h>
 #include <heddle/autograd/ops/index.h>
 #include <heddle/autograd/ops/math.h>
@@ -50,6 +51,22 @@ Tensor select_slices(const char* op, const Tensor& x, int64_t dim, const Tensor&
   return gathered(op, x, d, along(as_indices(op, index), x.shape(), d), shape);
 }
 
+Tensor sparse_rows(const Tensor& table, const Tensor& indices) {
+  const Tensor rows = select_slices("embedding", table.detach(), 0, indices);
+  return with_gradient("embedding", rows, {table}, {indices}, [](Backward& b) {
+    const Tensor used = b.saved(0).flatten();
+    b.give_rows(0, used, b.grad().reshape(b.shape(0).with(0, used.numel())));
+  });
+}
+
+int slices_dim(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  const int d = wrap_dim("index_add", dim, x.dim());
+  require(source.shape() == x.shape().with(d, index.numel()),
+          "index_add: the source {} is not {} slices of {} along dimension {}", source.shape(), index.numel(),
+          x.shape(), dim);
+  return d;
+}
+
 }  // namespace
 
 Tensor as_indices(const char* op, const Tensor& index) {
@@ -87,16 +104,27 @@ Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {
 }
 
 Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
-  const int d = wrap_dim("index_add", dim, x.dim());
-  require(source.shape() == x.shape().with(d, index.numel()),
-          "index_add: the source {} is not {} slices of {} along dimension {}", source.shape(), index.numel(),
-          x.shape(), dim);
+  const int d = slices_dim(x, dim, index, source);
   return scatter_add(x, d, along(as_indices("index_add", index), x.shape(), d), source);
 }
 
-Tensor embedding(const Tensor& indices, const Tensor& table, std::optional<int64_t> padding_idx) {
+void index_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  if (x.dtype() != DType::f32 || source.dtype() != DType::f32 || !x.is_contiguous() || x.numel() == 0 ||
+      tracks_gradient({source}))
+    return x.assign(index_add(x, dim, index, source));
+  const int d = slices_dim(x, dim, index, source);
+  // A bad index must be found before the first slice is added.
+  const auto in_range = [](Expr i, Expr size) { return checked(i, i >= 0 && i < size, "index {} is out of range"); };
+  const Tensor places =
+      along(pointwise("index_add", in_range, as_indices("index_add", index), x.size(d)), x.shape(), d);
+  const Tensor slices = apart_from(source, {x});
+  begin_assign("index_add", x);
+  if (source.numel() > 0) enqueue("index_add", kind::ScatterAdd{d, true}, {slices, places}, {x});
+}
+
+Tensor embedding(const Tensor& indices, const Tensor& table, std::optional<int64_t> padding_idx, bool sparse) {
   require(table.dim() == 2, "embedding: the table {} is not a matrix", table.shape());
-  Tensor rows = select_slices("embedding", table, 0, indices);
+  Tensor rows = sparse ? sparse_rows(table, indices) : select_slices("embedding", table, 0, indices);
   if (!padding_idx) return rows;
   const int64_t padding = *padding_idx < 0 ? *padding_idx + table.size(0) : *padding_idx;
   require(padding >= 0 && padding < table.size(0), "embedding: the padding index {} is not a row of {}", *padding_idx,

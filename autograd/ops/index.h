@@ -20,8 +20,13 @@ Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index);
 // x, with slice i of source added to slice index[i].
 Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source);
 
-// Rows of a table. The row at padding_idx gets no gradient.
-Tensor embedding(const Tensor& indices, const Tensor& table, std::optional<int64_t> padding_idx = {});
+// The same into x itself, outside autograd, in time that does not grow with x.
+void index_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source);
+
+// Rows of a table. The row at padding_idx gets no gradient. With `sparse`, plain SGD touches only the rows that were
+// used.
+Tensor embedding(const Tensor& indices, const Tensor& table, std::optional<int64_t> padding_idx = {},
+                 bool sparse = false);
 
 // i64, with a new last dimension.
 Tensor one_hot(const Tensor& indices, int64_t classes);

@@ -2,6 +2,7 @@
 // it may see. Everything about the strip is kept transposed, so K and V are always the product's left operand, which
 // the micro-kernel reads where it lies, and only the strip is ever copied.
 //   Sᵀ = K Qᵀ     Oᵀ += Vᵀ Pᵀ     dPᵀ = V dOᵀ     dV += Pᵀ dO     dK += dSᵀ Q     dQᵀ += Kᵀ dSᵀ
+#include <heddle/backends/cpu/heads.h>
 #include <heddle/backends/cpu/kernels.h>
 #include <heddle/backends/cpu/partial_sums.h>
 #include <heddle/backends/cpu/score_rule.h>
@@ -46,19 +47,7 @@ struct Shapes {
   const AttentionLoops& loops = attention_loops();
 };
 
-// Rows of one head.
-struct Rows {
-  float* data;
-  int64_t stride;
-  Rows from(int64_t row) const { return {data + row * stride, stride}; }
-};
-
-Rows head_of(const Frame& frame, const Operand& operand, int64_t batch, int64_t head) {
-  const Shape& strides = operand.layout.strides;
-  return {frame.data<float>(operand) + batch * strides[0] + head * strides[1], strides[2]};
-}
-
-void clear(Rows rows, int64_t count, int64_t width) {
+void clear(Head rows, int64_t count, int64_t width) {
   for (int64_t i = 0; i < count; ++i) std::fill_n(rows.from(i).data, width, 0.0F);
 }
 
@@ -130,8 +119,8 @@ class Strip {
     std::copy_n(frame_.data<float>(in_[4]) + flat_, count_, logsumexp.begin());
     std::copy_n(frame_.data<float>(in_[5]) + flat_, count_, delta.begin());
     const float* upstream = transposed(own(in_[3]), s_.width);
-    const Rows q = dense(own(in_[0]), s_.depth);
-    const Rows dout = dense(own(in_[3]), s_.width);
+    const Head q = dense(own(in_[0]), s_.depth);
+    const Head dout = dense(own(in_[3]), s_.width);
     float* gradient = take(kPitch);
     float* dq = take(s_.depth);
     if (s_.score != nullptr) std::fill_n(gradient, kTileFloats, 0.0F);
@@ -149,10 +138,10 @@ class Strip {
   }
 
  private:
-  Rows own(const Operand& operand) const { return head_of(frame_, operand, batch_, head_).from(first_); }
+  Head own(const Operand& operand) const { return head_of(frame_, operand, batch_, head_).from(first_); }
   float* take(int64_t rows) { return std::exchange(next_, next_ + rows * kPitch); }
 
-  float* transposed(Rows rows, int64_t width) {
+  float* transposed(Head rows, int64_t width) {
     float* tile = take(width);
     if (count_ < columns_) std::fill_n(tile, width * kPitch, 0.0F);
     s_.products.copy({rows.data, 1, rows.stride}, width, count_, tile, kPitch);
@@ -160,14 +149,14 @@ class Strip {
   }
 
   // Rows that are far apart would fight over a few cache sets.
-  Rows dense(Rows rows, int64_t width) {
-    const Rows copy{take(width), width};
+  Head dense(Head rows, int64_t width) {
+    const Head copy{take(width), width};
     s_.products.copy({rows.data, rows.stride, 1}, count_, width, copy.data, width);
     return copy;
   }
 
   void write_back(float* tile, int64_t width, const float* by, bool any) const {
-    const Rows out = own(out_[0]);
+    const Head out = own(out_[0]);
     const int64_t made = any ? count_ : 0;
     if (any) s_.loops.scale_columns(tile, {width, columns_}, by);
     s_.products.copy({tile, 1, kPitch}, made, width, out.data, out.stride);
@@ -175,16 +164,16 @@ class Strip {
   }
 
   // tile (keys, queries) = rows (keys, width) times strip (width, queries).
-  void multiply(Rows rows, int64_t keys, int64_t width, const float* strip, float* tile) const {
+  void multiply(Head rows, int64_t keys, int64_t width, const float* strip, float* tile) const {
     s_.products.multiply({keys, columns_, width, rows.data, rows.stride, 1, strip, kPitch, tile, kPitch});
   }
   // strip (width, queries) += the transpose of rows (keys, width), times tile (keys, queries).
-  void add_transposed(Rows rows, int64_t keys, int64_t width, const float* tile, float* strip, bool accumulate) const {
+  void add_transposed(Head rows, int64_t keys, int64_t width, const float* tile, float* strip, bool accumulate) const {
     s_.products.multiply(
         {width, columns_, keys, rows.data, 1, rows.stride, tile, kPitch, strip, kPitch, nullptr, accumulate});
   }
   // total (keys, width) += scale times tile (keys, queries) times rows (queries, width).
-  void add_to_keys(const float* tile, int64_t keys, Rows rows, int64_t width, float scale, Rows total) const {
+  void add_to_keys(const float* tile, int64_t keys, Head rows, int64_t width, float scale, Head total) const {
     s_.products.multiply(
         {keys, width, count_, tile, kPitch, 1, rows.data, rows.stride, total.data, total.stride, nullptr, true, scale});
   }
@@ -193,8 +182,11 @@ class Strip {
   template <class Body>
   void for_each_tile(const Body& body) {
     const auto visit = [&](int64_t tile, const std::uint64_t* mask) {
-      const int64_t key = std::max(tile * kPitch, begin_);
-      const int64_t keys = std::min((tile + 1) * kPitch, end_) - key;
+      int64_t key = std::max(tile * kPitch, begin_);
+      int64_t keys = std::min((tile + 1) * kPitch, end_) - key;
+      // Keys at either end that no query sees cost nothing, so a few global tokens do not cost a whole tile.
+      for (; mask != nullptr && keys > 0 && mask[key % kPitch] == 0; --keys) ++key;
+      while (mask != nullptr && keys > 0 && mask[(key + keys - 1) % kPitch] == 0) --keys;
       if (keys <= 0 || count_ == 0) return;
       make_scores(key, keys, mask != nullptr ? mask + key % kPitch : nullptr);
       body(key, keys);
@@ -205,7 +197,8 @@ class Strip {
     }
     const auto* list = frame_.data<std::int32_t>(in_[s_.kind.tiles_at()]);
     const auto* masks = frame_.data<std::uint64_t>(in_[s_.kind.tiles_at() + 1]);
-    const int64_t row = head_ % s_.kind.listed_heads * s_.strips + number_;
+    const int64_t own = batch_ % s_.kind.listed_samples * s_.kind.listed_heads + head_ % s_.kind.listed_heads;
+    const int64_t row = own * s_.strips + number_;
     for (int at = list[row]; at < list[row + 1]; at += 2)
       visit(list[at], list[at + 1] >= 0 ? masks + list[at + 1] * kPitch : nullptr);
   }
@@ -253,7 +246,7 @@ class Strip {
   int64_t begin_ = 0, end_;  // of the keys that it may see
   int64_t position_;         // of its first query
   float scale_;
-  Rows k_, v_;
+  Head k_, v_;
   int64_t flat_;  // its first query's number among all of the batch's
   float* next_;   // scratch
   float *scores_, *raw_, *factors_, *queries_;

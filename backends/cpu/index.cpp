@@ -66,15 +66,15 @@ Kernel gather_elements(const Launch& launch, const Rows& rows) {
 }
 
 // Each task owns a range of the result and adds what falls in it, in the index's order, so no sum depends on timing.
-Kernel scatter_floats(const Launch& launch, const Rows& rows) {
+Kernel scatter_floats(const Launch& launch, const Rows& rows, bool assigns) {
   const int64_t size = launch.outputs[0].shape().numel();
-  const int64_t tasks = tasks_for(size / 2 + (rows.whole ? rows.count * rows.length : 0), 1);
-  return [&launch, rows, size, tasks, &loops = product_loops()](const Frame& frame) {
+  const int64_t tasks = tasks_for((assigns ? 0 : size / 2) + (rows.whole ? rows.count * rows.length : 0), 1);
+  return [&launch, rows, size, tasks, assigns, &loops = product_loops()](const Frame& frame) {
     const auto* source = frame.data<float>(launch.inputs[0]);
     const auto* index = frame.data<int64_t>(launch.inputs[1]);
     auto* result = frame.data<float>(launch.outputs[0]);
     parallel_ranges(size, tasks, [&](int64_t first, int64_t last) {
-      std::fill(result + first, result + last, 0.0F);
+      if (!assigns) std::fill(result + first, result + last, 0.0F);
       for (int64_t row = 0; row < rows.count; ++row) {
         const auto at = rows.start(row);
         const auto place = [&](int64_t i) {
@@ -95,8 +95,8 @@ Kernel scatter_floats(const Launch& launch, const Rows& rows) {
   };
 }
 
-template <class T, class Total>
-Kernel running_sums(const Launch& launch, int dim) {
+template <class T, class Total, class Fold>
+Kernel running(const Launch& launch, int dim, Total start, Fold fold) {
   constexpr int64_t kWidth = 256;
   const Shape& shape = launch.outputs[0].shape();
   const int64_t length = shape[dim];
@@ -110,14 +110,14 @@ Kernel running_sums(const Launch& launch, int dim) {
         const int64_t width = std::min(kWidth, inner - column);
         const T* x = frame.data<T>(launch.inputs[0]) + unit / strips * length * inner + column;
         T* y = frame.data<T>(launch.outputs[0]) + unit / strips * length * inner + column;
-        if (Total total = 0; inner == 1) {
-          for (int64_t k = 0; k < length; ++k) y[k] = static_cast<T>(total += x[k]);
+        if (Total total = start; inner == 1) {
+          for (int64_t k = 0; k < length; ++k) y[k] = static_cast<T>(total = fold(total, x[k]));
           continue;
         }
         std::array<Total, kWidth> totals;
-        std::fill_n(totals.begin(), width, 0);
+        std::fill_n(totals.begin(), width, start);
         for (int64_t k = 0; k < length; ++k, x += inner, y += inner) {
-          for (int64_t i = 0; i < width; ++i) y[i] = static_cast<T>(totals[i] += x[i]);
+          for (int64_t i = 0; i < width; ++i) y[i] = static_cast<T>(totals[i] = fold(totals[i], x[i]));
         }
       }
     });
@@ -171,13 +171,17 @@ Kernel prepare(const kind::Gather& gather, const Launch& launch) {
 
 Kernel prepare(const kind::ScatterAdd& scatter, const Launch& launch) {
   if (launch.outputs[0].dtype != DType::f32 || launch.inputs[1].shape().numel() == 0) return reference_kernel(launch);
-  return scatter_floats(launch, Rows(launch.inputs[1], launch.outputs[0], launch.inputs[0], scatter.dim));
+  return scatter_floats(launch, Rows(launch.inputs[1], launch.outputs[0], launch.inputs[0], scatter.dim),
+                        scatter.assigns);
 }
 
 Kernel prepare(const kind::Scan& scan, const Launch& launch) {
   const DType dtype = launch.outputs[0].dtype;
-  if (dtype == DType::f32) return running_sums<float, double>(launch, scan.dim);
-  return dtype == DType::i64 ? running_sums<std::uint64_t, std::uint64_t>(launch, scan.dim) : reference_kernel(launch);
+  const auto larger = [](float a, float b) { return a > b || std::isnan(a) ? a : b; };
+  if (dtype == DType::f32 && scan.max) return running<float>(launch, scan.dim, -INFINITY, larger);
+  if (dtype == DType::f32) return running<float>(launch, scan.dim, 0.0, std::plus());
+  if (dtype == DType::i64 && !scan.max) return running<std::uint64_t>(launch, scan.dim, std::uint64_t{0}, std::plus());
+  return reference_kernel(launch);
 }
 
 Kernel prepare(const kind::Sort& sort, const Launch& launch) {

@@ -23,6 +23,7 @@ Kernel prepare(const kind::LayerNorm& norm, const Launch& launch);
 Kernel prepare(const kind::Convolution& conv, const Launch& launch);
 Kernel prepare(const kind::Pool& pool, const Launch& launch);
 Kernel prepare(const kind::Attention& attention, const Launch& launch);
+Kernel prepare(const kind::LinearAttention& attention, const Launch& launch);
 
 // For the dtypes that a kind has no fast loop for.
 Kernel reference_kernel(const Launch& launch);

@@ -26,7 +26,7 @@ size_t independent_updates(std::span<const Launch> launches) {
   std::set<int> written;
   size_t count = 0;
   for (const Launch& launch : launches) {
-    if (!launch.assigns() || launch.program->can_fault()) break;
+    if (!launch.assigns() || launch.program == nullptr || launch.program->can_fault()) break;
     const auto in = [](const std::set<int>& buffers) {
       return [&buffers](const Operand& operand) { return buffers.contains(operand.buffer); };
     };

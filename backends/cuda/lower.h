@@ -18,9 +18,13 @@ void lower(const kind::LayerNorm& norm, const Launch& launch, Task& task);
 void lower(const kind::Convolution& conv, const Launch& launch, Task& task);
 void lower(const kind::Pool& pool, const Launch& launch, Task& task);
 void lower(const kind::Attention& attention, const Launch& launch, Task& task);
+void lower(const kind::LinearAttention& attention, const Launch& launch, Task& task);
 
 // Assigns that do not touch each other's tensors: one task, and one kernel, for all that have the same program.
 std::vector<Task> lower_updates(Gpu& gpu, std::span<const Launch> updates);
+
+// Stands before the call of a kernel that assigns.
+constexpr const char* kSkipAfterError = "if (p.checks.failed()) return;\n  ";
 
 // For the lowerings themselves. The two operands have as many elements, and pair up in row-major order.
 void add_copy(Task& task, const Operand& to, const Operand& from);

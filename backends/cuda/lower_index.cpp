@@ -28,12 +28,13 @@ void lower(const kind::ScatterAdd& scatter, const Launch& launch, Task& task) {
   // Narrow dtypes are summed in their wide ones, which is also where the atomics are.
   const DType wide = out.dtype == DType::boolean ? DType::i64 : widened(out.dtype);
   const Operand sums = wide == out.dtype ? out : task.scratch(out.shape(), wide);
-  add_zeros(task, sums);
+  if (!scatter.assigns) add_zeros(task, sums);
   if (const int64_t size = source.shape().numel(); size > 0) {
     Arguments arguments(task);
     const std::string list =
         arguments.list(indexing(arguments, sums, launch.inputs[1], scatter.dim), source, source.layout, size);
-    task.add_kernel("index.cuh", message("scatter_add({});", list), std::move(arguments), threads_for(size));
+    task.add_kernel("index.cuh", message("{}scatter_add({});", scatter.assigns ? kSkipAfterError : "", list),
+                    std::move(arguments), threads_for(size));
   }
   if (wide != out.dtype) add_copy(task, out, sums);
 }
@@ -43,11 +44,12 @@ void lower(const kind::Scan& scan, const Launch& launch, Task& task) {
   const int64_t length = x.shape()[scan.dim];
   const int64_t inner = x.shape().slice(scan.dim + 1, x.shape().size()).numel();
   const int64_t columns = x.shape().numel() / length;
-  if (inner == 1 && length > 32 && x.dtype != DType::bf16 && x.shape().numel() <= INT32_MAX) {
+  if (!scan.max && inner == 1 && length > 32 && x.dtype != DType::bf16 && x.shape().numel() <= INT32_MAX) {
     return task.add_library_call(ScanCall{x.dtype, columns, length}, {x}, {launch.outputs[0]});
   }
   Arguments arguments(task);
-  const std::string call = message("scan_columns({});", arguments.list(x, launch.outputs[0], columns, length, inner));
+  const std::string call =
+      message("scan_columns<{}>({});", scan.max, arguments.list(x, launch.outputs[0], columns, length, inner));
   task.add_kernel("index.cuh", call, std::move(arguments), threads_for(columns));
 }
 

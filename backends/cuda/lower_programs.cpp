@@ -7,8 +7,6 @@
 namespace heddle::cuda {
 namespace {
 
-constexpr const char* kSkipAfterError = "if (p.checks.failed()) return;\n  ";
-
 int64_t size_of_map(const Launch& launch) { return launch.outputs[0].shape().numel(); }
 Grid grid_of_map(const Launch& launch) { return threads_for(ceil_div(size_of_map(launch), 4)); }
 

@@ -44,6 +44,15 @@ Prepared& Cache::find(const Batch& batch) {
   return prepared;
 }
 
+PlanStats Cache::stats() const {
+  PlanStats stats = stats_;
+  if (entries_.empty()) return stats;
+  const Plan& last = entries_.front().prepared->plan;
+  stats.batch_bytes = last.workspace_bytes;
+  for (const Buffer& buffer : last.buffers) stats.batch_bytes += buffer.temporary() ? 0 : buffer.bytes;
+  return stats;
+}
+
 void Cache::count_miss(const Batch& batch) {
   const auto any_has = [&](const auto& same) {
     return std::any_of(entries_.begin(), entries_.end(),

@@ -27,7 +27,7 @@ class Cache {
 
   // Valid until the next call.
   Prepared& find(const Batch& batch);
-  const PlanStats& stats() const { return stats_; }
+  PlanStats stats() const;
 
  private:
   struct Entry {

@@ -72,6 +72,7 @@ class Kernels {
 
   void operator()(const kind::ScatterAdd& scatter) {
     std::vector<Scalar> totals(out_[0].shape().numel());
+    for (int64_t i = 0; scatter.assigns && i < std::ssize(totals); ++i) totals[i] = load(out_[0], i);
     for (int64_t i = 0; i < in_[0].shape().numel(); ++i) {
       Scalar& total = totals[indexed_place(out_[0], scatter.dim, i)];
       total = apply(Op::add, out_[0].dtype, total, element(in_[0], i));
@@ -85,7 +86,9 @@ class Kernels {
     std::vector<Scalar> totals(inner);
     for (int64_t i = 0; i < shape.numel(); ++i) {
       Scalar& total = totals[i % inner];
-      total = apply(Op::add, out_[0].dtype, i / inner % shape[scan.dim] == 0 ? 0 : total, load(in_[0], i));
+      const Scalar start = scan.max ? load(in_[0], i) : 0;
+      total = apply(scan.max ? Op::max : Op::add, out_[0].dtype, i / inner % shape[scan.dim] == 0 ? start : total,
+                    load(in_[0], i));
       store(out_[0], i, total);
     }
   }

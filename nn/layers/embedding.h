@@ -9,6 +9,7 @@ namespace heddle::nn {
 
 struct EmbeddingOptions {
   std::optional<int64_t> padding_idx{};  // this row starts at zero and gets no gradient
+  bool sparse = false;                   // plain SGD then touches only the rows that were used
 };
 
 class Embedding : public Module {
@@ -20,7 +21,9 @@ class Embedding : public Module {
     if (options.padding_idx) weight.detach()[*options.padding_idx].assign(0);
   }
 
-  Tensor operator()(const Tensor& indices) const { return embedding(indices, weight, options_.padding_idx); }
+  Tensor operator()(const Tensor& indices) const {
+    return embedding(indices, weight, options_.padding_idx, options_.sparse);
+  }
 
   Parameter weight;
 

@@ -19,7 +19,8 @@ std::vector<Leaf*> with_gradients(const char* op, TensorList parameters) {
   for (const Tensor& parameter : parameters) {
     Leaf* leaf = leaf_of(parameter);
     require(leaf != nullptr, "{}: a tensor of shape {} is not a parameter", op, parameter.shape());
-    if (leaf->grad.defined() && leaf->grad.numel() > 0 && seen.insert(leaf).second) leaves.push_back(leaf);
+    if (leaf->dense_grad(parameter.shape()).defined() && leaf->grad.numel() > 0 && seen.insert(leaf).second)
+      leaves.push_back(leaf);
   }
   require(!leaves.empty(), "{}: no parameter has a gradient; clip after backward() and before step()", op);
   return leaves;

@@ -1,6 +1,8 @@
 // Groups, the step, and an optimizer's state as named tensors.
 #include <heddle/autograd/node.h>
 #include <heddle/autograd/ops/create.h>
+#include <heddle/autograd/ops/index.h>
+#include <heddle/autograd/ops/math.h>
 #include <heddle/nn/optim/optimizer.h>
 #include <heddle/tensor/check.h>
 
@@ -57,9 +59,9 @@ void Optimizer::step() {
   for (const Group& group : groups_) {
     for (const ParameterState& state : group.parameters) {
       const Leaf& leaf = *leaf_of(state.parameter_);
-      require(!leaf.replaced || leaf.grad.defined(),
+      require(!leaf.replaced || leaf.has_grad(),
               "step: a layer was replaced after this optimizer was made; make a new one");
-      any_gradient = any_gradient || leaf.grad.defined();
+      any_gradient = any_gradient || leaf.has_grad();
       all_frozen = all_frozen && leaf.frozen;
     }
   }
@@ -72,10 +74,16 @@ void Optimizer::step() {
     check_rate(rate);
     for (ParameterState& state : groups_[group].parameters) {
       Leaf& leaf = *leaf_of(state.parameter_);
-      if (!leaf.grad.defined() || leaf.frozen) continue;
+      if (!leaf.has_grad() || leaf.frozen) continue;
       ++state.step_;
-      update_in_group(group, state.parameter_, leaf.grad, state, rate);
+      const Tensor& parameter = state.parameter_;
+      if (!leaf.grad.defined() && is_plain_in_group(group)) {
+        for (const auto& [indices, values] : leaf.rows) index_add_(parameter, 0, indices, values * -rate);
+      } else {
+        update_in_group(group, parameter, leaf.dense_grad(parameter.shape()), state, rate);
+      }
       if (groups_[group].keep_grads) continue;
+      leaf.rows.clear();
       leaf.grad = {};  // held by nobody, it can live in the plan's workspace, or never be stored at all
       leaf.spent = true;
     }

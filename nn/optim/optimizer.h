@@ -55,6 +55,7 @@ class Optimizer {
   void add_parameters(const std::vector<Tensor>& parameters, double lr, bool keep_grads);
   virtual void update_in_group(size_t group, const Tensor& parameter, const Tensor& gradient, ParameterState& state,
                                double lr) = 0;
+  virtual bool is_plain_in_group(size_t group) const = 0;
 
  private:
   struct Group {
@@ -88,6 +89,8 @@ class OptimizerWith : public Optimizer {
   // Assigns to the parameter. `options.lr` is this step's rate.
   virtual void update(const Tensor& parameter, const Tensor& gradient, ParameterState& state,
                       const Options& options) = 0;
+  // Whether the update is just p -= lr g. A sparse gradient is then applied to its own rows alone.
+  virtual bool is_plain(const Options& /*options*/) const { return false; }
 
  private:
   void update_in_group(size_t group, const Tensor& parameter, const Tensor& gradient, ParameterState& state,
@@ -96,6 +99,8 @@ class OptimizerWith : public Optimizer {
     now.lr = lr;
     update(parameter, gradient, state, now);
   }
+
+  bool is_plain_in_group(size_t group) const final { return is_plain(options_[group]); }
 
   std::vector<Options> options_;
 };

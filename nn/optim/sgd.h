@@ -23,6 +23,7 @@ class SGD : public OptimizerWith<SGDOptions> {
  private:
   void update(const Tensor& parameter, const Tensor& gradient, ParameterState& state,
               const SGDOptions& options) override;
+  bool is_plain(const SGDOptions& options) const override { return options.momentum == 0 && options.weight_decay == 0; }
 };
 
 }  // namespace heddle::optim

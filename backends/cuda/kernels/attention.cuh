@@ -25,7 +25,7 @@ DEVICE Heads<T> heads(T* data, i64 batch, i64 head, i64 row) {
 }
 
 struct Problem {
-  i64 heads, kv_heads, queries, room, listed_heads;
+  i64 heads, kv_heads, queries, room, listed_samples, listed_heads;
   const i64* bounds;
   const i32* tiles;
   const i64* masks;
@@ -52,9 +52,8 @@ struct Sample {
     const i64 down = (p.queries + 63) / 64;
     const i64 across = (p.room + 63) / 64;
     const bool listed = p.listed_heads > 0;
-    const i64 row =
-        listed ? (ByKey ? p.listed_heads * down + head % p.listed_heads * across : head % p.listed_heads * down) + own
-               : 0;
+    const i64 list = listed ? batch % p.listed_samples * p.listed_heads + head % p.listed_heads : 0;
+    const i64 row = (ByKey ? p.listed_samples * p.listed_heads * down + list * across : list * down) + own;
     for (i64 at = listed ? p.tiles[row] : 0; at < (listed ? p.tiles[row + 1] : 2 * (ByKey ? down : across)); at += 2) {
       const i64 other = listed ? p.tiles[at] : at / 2;
       const i64 query = 64 * (ByKey ? other : own);
@@ -120,6 +119,15 @@ DEVICE void share(Sums<64>& tile) {
   __syncthreads();
 }
 
+// Reads the shared tile, or its transpose, as a product's left operand.
+template <bool Transposed>
+DEVICE auto fetch_square() {
+  return [square = square_memory()](int k, int, int line, int along, float(&values)[4]) {
+    UNROLL for (int i = 0; i < 4; ++i) values[i] =
+        square[Transposed ? (k + line) * kSquarePitch + along + i : (along + i) * kSquarePitch + k + line];
+  };
+}
+
 // 64 rows of a result that is `Width` wide.
 template <int Width>
 struct Strip {
@@ -130,17 +138,11 @@ struct Strip {
   // Adds the shared tile, or its transpose, times a band.
   template <Math How, bool Transposed, class T>
   DEVICE void add(const Band<Width, T>& rows) {
-    const float* square = square_memory();
     UNROLL for (int part = 0; part < kParts; ++part) {
-      multiply_tile<How, false>(
-          parts[part], 0, 64,
-          [&](int k, int, int line, int along, float(&values)[4]) {
-            UNROLL for (int i = 0; i < 4; ++i) values[i] =
-                square[Transposed ? (k + line) * kSquarePitch + along + i : (along + i) * kSquarePitch + k + line];
-          },
-          [&](int k, int, int line, int along, float(&values)[4]) {
-            rows.fetch(k + line, part * kColumns + along, values);
-          });
+      multiply_tile<How, false>(parts[part], 0, 64, fetch_square<Transposed>(),
+                                [&](int k, int, int line, int along, float(&values)[4]) {
+                                  rows.fetch(k + line, part * kColumns + along, values);
+                                });
     }
   }
 

@@ -26,15 +26,18 @@ DEVICE void scatter_add(const Checks& checks, Sum* sums, const Layout<A>& rest, 
 }
 
 // One thread a column of (outer, length, inner). Floats are summed in double, as on the CPU.
-template <class T>
+template <bool Max, class T>
 DEVICE void scan_columns(const T* x, T* y, i64 columns, i64 length, i64 inner) {
   const i64 column = thread_number();
   if (column >= columns) return;
   i64 i = column / inner * length * inner + column % inner;
-  u64 count = 0;
-  double total = 0;
+  [[maybe_unused]] u64 count = 0;
+  [[maybe_unused]] double total = 0;
+  [[maybe_unused]] Wide<T> top = widen(x[i]);
   for (i64 k = 0; k < length; ++k, i += inner) {
-    if constexpr (kReal<Wide<T>>)
+    if constexpr (Max)
+      y[i] = narrow<T>(top = maximum(top, widen(x[i])));
+    else if constexpr (kReal<Wide<T>>)
       y[i] = narrow<T>(total += widen(x[i]));
     else
       y[i] = narrow<T>(static_cast<i64>(count += widen(x[i])));
