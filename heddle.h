@@ -2,6 +2,7 @@
 #pragma once
 
 #include <heddle/autograd/attention/attend.h>
+#include <heddle/autograd/attention/linear.h>
 #include <heddle/autograd/elementwise.h>
 #include <heddle/autograd/gradcheck.h>
 #include <heddle/autograd/graph.h>
@@ -17,8 +18,9 @@
 #include <heddle/autograd/ops/reduce.h>
 #include <heddle/autograd/ops/softmax.h>
 #include <heddle/autograd/ops/sort.h>
-#include <heddle/nn/attention/alibi.h>
 #include <heddle/nn/attention/multihead.h>
+#include <heddle/nn/attention/softmax.h>
+#include <heddle/nn/attention/variants.h>
 #include <heddle/nn/data/bpe.h>
 #include <heddle/nn/data/images.h>
 #include <heddle/nn/data/loader.h>

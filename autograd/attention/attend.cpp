@@ -1,5 +1,7 @@
 // Attention's definition, with all of its scores in memory, and then the launch of the tiled kernel that replaces it.
 #include <heddle/autograd/attention/attend.h>
+#include <heddle/autograd/attention/heads.h>
+#include <heddle/autograd/attention/parts.h>
 #include <heddle/autograd/ops/create.h>
 #include <heddle/autograd/ops/fused.h>
 #include <heddle/autograd/ops/index.h>
@@ -21,7 +23,11 @@ constexpr int64_t kMaxFusedWidth = 256;
 // A call's options, checked and with their defaults worked out.
 struct Call {
   Call(const Tensor& q, const Tensor& k, const Options& options)
-      : pattern(options.pattern), score(options.score), dropout(options.dropout) {
+      : pattern(options.pattern),
+        score(options.score),
+        dropout(options.dropout),
+        query_positions(options.query_positions),
+        key_positions(options.key_positions) {
     require(q.dim() == 4 && k.dim() == 4 && q.size(0) == k.size(0) && q.size(3) == k.size(3),
             "attention: q {} and k {} must be (batch, heads, length, width), with one batch and one width", q.shape(),
             k.shape());
@@ -31,6 +37,14 @@ struct Call {
     scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3))));
     keys = options.key_count.value_or(k.size(2));
     require(keys >= 0 && keys <= k.size(2), "attention: key_count is {}, but k has room for {}", keys, k.size(2));
+    require(query_positions.defined() == key_positions.defined(),
+            "attention: give the positions of both the queries and the keys, or of neither");
+    if (pattern.reads_length()) {
+      require(!pattern.is_causal(), "attention: a pattern that reads the sample's length cannot be causal");
+      if (!pattern.has_lengths())
+        pattern = pattern.with_lengths(options.key_lengths.defined() ? options.key_lengths.to_vector<int64_t>()
+                                                                     : std::vector(q.size(0), keys));
+    }
     if (dropout > 0) random_key = generator().next();
     if (!options.key_starts.defined() && !options.key_lengths.defined() && !options.query_lengths.defined()) return;
 
@@ -58,7 +72,8 @@ struct Call {
   // Keys or values as each head of the queries sees them. Padding becomes 0, in case it holds a NaN.
   Tensor for_heads(const Tensor& x, int64_t heads) const {
     const Tensor used = widen(x).narrow(2, 0, keys);
-    return repeat_interleave(bounds.defined() ? where(real(true, keys), used, 0) : used, heads / x.size(1), 1);
+    const Tensor clean = bounds.defined() ? where(real(true, keys), used, 0) : used;
+    return heads == x.size(1) ? clean : repeat_interleave(clean, heads / x.size(1), 1);
   }
 
   Pattern pattern;
@@ -66,18 +81,24 @@ struct Call {
   double dropout, scale = 1;
   int64_t keys = 0;
   std::uint64_t random_key = 0;
-  Tensor bounds;
+  Tensor bounds, query_positions, key_positions;
 };
 
 // The weights and the logsumexp.
 std::pair<Tensor, Tensor> normalized_scores(const Tensor& q, const Tensor& k, const Call& call) {
   const WithPrecision exact(Precision::f32);
   const int64_t queries = q.size(2);
-  Tensor seen = call.pattern.mask(q.size(1), queries, call.keys, q.device());
+  const bool placed = call.key_positions.defined();
+  const Tensor i = placed ? call.query_positions.reshape({-1, 1, queries, 1})
+                          : arange(call.keys - queries, call.keys, 1, q.device()).unsqueeze(1);
+  const Tensor places = placed ? call.key_positions.reshape({-1, 1, 1, call.keys}) : arange(call.keys, q.device());
+  const Tensor j = placed ? clamp_min(places, 0) : places;
+  Tensor seen = placed ? call.pattern.mask(q.size(1), i, j) & (places >= 0)
+                       : call.pattern.mask(q.size(0), q.size(1), queries, call.keys, q.device());
   if (call.bounds.defined()) seen = seen & call.real(false, queries) & call.real(true, call.keys).mT();
   const Tensor real_q = call.bounds.defined() ? where(call.real(false, queries), widen(q), 0) : widen(q);
   const Tensor products = where(seen, matmul(real_q, call.for_heads(k, q.size(1)).mT()) * call.scale, 0);
-  const Tensor scores = where(seen, call.score(products, call.keys - queries), -INFINITY);
+  const Tensor scores = where(seen, call.score(products, i, j), -INFINITY);
   const Tensor total = logsumexp(scores, -1, true);
   return {exp(scores - where(total == -INFINITY, 0, total)), total.squeeze(-1)};
 }
@@ -95,18 +116,11 @@ Attended definition(const Tensor& q, const Tensor& k, const Tensor& v, const Cal
   return {matmul(p, call.for_heads(v, q.size(1))).to(q.dtype()), total};
 }
 
-Tensor with_dense_rows(const Tensor& x) { return x.size(3) == 1 || x.layout().strides[3] == 1 ? x : x.contiguous(); }
-
-// Heads lie side by side in memory, so that merging them after attention, or splitting them before it, is a view.
-Tensor allocate_heads(const Shape& shape, TensorOptions options) {
-  return Tensor::allocate_as(Layout::dense(shape, {0, 2, 1, 3}), options);
-}
-
 void launch(kind::Attention kernel, const Call& call, std::vector<Tensor> inputs, TensorList tables,
             TensorList outputs) {
   const TileList list =
       call.pattern.tiles(inputs[0].size(1), inputs[0].size(2), call.keys, inputs[1].size(2), inputs[0].device());
-  kernel.listed_samples = 1;
+  kernel.listed_samples = list.samples;
   kernel.listed_heads = list.heads;
   inputs.insert(inputs.end(), {call.bounds, list.tiles, list.masks});
   inputs.insert(inputs.end(), tables.begin(), tables.end());
@@ -133,7 +147,7 @@ void fused_gradient(Backward& b, kind::Attention kernel, const Call& call) {
   std::vector<Tensor> gradients;
   for (int i = 0; i < count; ++i) {
     if (i >= 3) tables.push_back(b.saved(i));
-    gradients.push_back(i < 3 ? allocate_heads(b.shape(i), output.options())
+    gradients.push_back(i < 3 ? allocate_heads(b.saved(i), b.shape(i)[3])
                               : Tensor::allocate(b.shape(i), total.options()));
   }
   kernel.pass = Pass::input_gradient;
@@ -153,7 +167,7 @@ Attended fused(kind::Attention kernel, std::vector<Tensor> inputs, Call call) {
     }
   }
   const Shape& shape = inputs[0].shape();
-  const std::vector results{allocate_heads(shape.with(3, inputs[2].size(3)), inputs[0].options()),
+  const std::vector results{allocate_heads(inputs[0], inputs[2].size(3)),
                             Tensor::allocate(shape.slice(0, 3), {DType::f32, inputs[0].device()})};
   launch(kernel, call, {inputs[0], inputs[1], inputs[2]}, TensorList(inputs).subspan(3), results);
 
@@ -167,7 +181,7 @@ Attended fused(kind::Attention kernel, std::vector<Tensor> inputs, Call call) {
 Attended attend_in_dtype(const Tensor& q, const Tensor& k, const Tensor& v, const Call& call) {
   const kind::Attention kernel{Pass::forward, call.pattern.is_causal(), call.bounds.defined(), call.dropout > 0,
                                modes().precision == Precision::tf32};
-  const bool fits = std::max(q.size(3), v.size(3)) <= kMaxFusedWidth && v.numel() > 0;
+  const bool fits = std::max(q.size(3), v.size(3)) <= kMaxFusedWidth && v.numel() > 0 && !call.key_positions.defined();
   if (fits && supports(kernel, q)) return fused(kernel, {q, k, v}, call);
   if (q.dtype() != DType::bf16) return definition(q, k, v, call);
   const Attended wide = attend_in_dtype(widen(q), widen(k), widen(v), call);
@@ -182,6 +196,10 @@ Attended attend(const Tensor& q, const Tensor& k, const Tensor& v, const Options
           "attention: v {} must match k {} in all but its width", v.shape(), k.shape());
   const std::array cast{cast_for_product(q), cast_for_product(k), cast_for_product(v)};
   check_floating(kOp, cast[0], cast);
+  const bool whole = q.size(2) == k.size(2) && q.numel() > 0 && !options.key_count && !options.key_starts.defined() &&
+                     !options.key_positions.defined();
+  const std::vector parts = whole && !options.score.defined() ? call.pattern.parts() : std::vector<Pattern::Part>();
+  if (!parts.empty()) return attend_in_parts(cast[0], cast[1], cast[2], options, parts);
   return attend_in_dtype(cast[0], cast[1], cast[2], call);
 }
 

@@ -1,8 +1,11 @@
 // Traces a score rule into the two programs that the kernels run.
 #include <heddle/autograd/attention/score.h>
 #include <heddle/autograd/derivative.h>
+#include <heddle/autograd/ops/create.h>
 #include <heddle/tensor/check.h>
 #include <heddle/tensor/kinds.h>
+
+#include <cmath>
 
 namespace heddle::attention {
 namespace {
@@ -71,15 +74,27 @@ Score Score::with(TensorList tables) const {
   return other;
 }
 
-Tensor Score::operator()(const Tensor& scores, int64_t position) const {
+Tensor Score::operator()(const Tensor& scores, const Tensor& i, const Tensor& j) const {
   if (!defined()) return scores;
-  std::vector<Tensor> args{scores};
-  for (int d = 0; d < 4; ++d) {
-    const Tensor places = Tensor::counting(Shape{1, 1, 1, 1}.with(d, scores.size(d)), scores.device());
-    args.push_back(places.alias(places.layout(), d == 2 ? position : 0));
-  }
+  std::vector<Tensor> args{scores, Tensor::counting({scores.size(0), 1, 1, 1}, scores.device()),
+                           Tensor::counting({scores.size(1), 1, 1}, scores.device()), i, j};
   args.insert(args.end(), tables_.begin(), tables_.end());
   return traced_->rule.call(std::vector<TensorOrScalar>(args.begin(), args.end())).to(scores.dtype());
+}
+
+Tensor strides_of(const Tensor& table) {
+  std::vector<int64_t> strides(3);
+  for (int d = 0; d < std::min(table.dim() - 1, 3); ++d)
+    strides[d] = table.size(d) == 1 ? 0 : table.shape().slice(d + 1, table.dim()).numel();
+  return tensor(strides, table.device());
+}
+
+Score visible_keys(const Tensor& visible) {
+  static const Score rule =
+      score([](Expr s, Expr batch, Expr head, Expr, Expr j, Expr visible,
+               Expr strides) { return where(visible[start_of(strides, batch, head) + j] != 0, s, -INFINITY); },
+            {tensor({0}), tensor({0})});
+  return rule.with({visible, strides_of(visible)});
 }
 
 }  // namespace heddle::attention

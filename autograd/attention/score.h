@@ -1,7 +1,6 @@
 // Score: a differentiable rule that edits each attention score before the softmax, inside the tiled kernel.
-//   attention::score([](Expr s, Expr batch, Expr head, Expr i, Expr j, Expr slopes) { return s - slopes[head] * abs(i -
-//   j); },
-//                    {slopes})
+//   auto fade = [](Expr s, Expr batch, Expr head, Expr i, Expr j, Expr rates) { return s - rates[head] * (i - j); };
+//   attention::score(fade, {rates})
 // Its last parameters are tables, which it indexes in row-major order and which get gradients. An index must be valid
 // for every pair, also those that the pattern hides. A score of -inf hides its key.
 #pragma once
@@ -22,8 +21,8 @@ class Score {
   bool defined() const { return traced_ != nullptr; }
   const std::vector<Tensor>& tables() const { return tables_; }
 
-  // On dense scores (batch, head, i, j), whose first query is at `position`.
-  Tensor operator()(const Tensor& scores, int64_t position) const;
+  // On dense scores (batch, head, i, j), at positions that broadcast to them.
+  Tensor operator()(const Tensor& scores, const Tensor& i, const Tensor& j) const;
 
   // The rule as kind::Attention takes it.
   struct Traced {
@@ -43,5 +42,15 @@ template <class F>
 Score score(F function, TensorList tables = {}) {
   return Score(elementwise("attention score", std::move(function)), tables);
 }
+
+// A rule reads element (batch, head, row, column) of a table as table[start_of(strides, batch, head, row) + column],
+// where `strides` is a further table that this makes. A dimension of size 1 serves every index.
+Tensor strides_of(const Tensor& table);
+inline Expr start_of(const Expr& strides, const Expr& batch, const Expr& head, const Expr& row = 0) {
+  return strides[0] * batch + strides[1] * head + strides[2] * row;
+}
+
+// Hides the keys that are false in (batch, heads, keys).
+Score visible_keys(const Tensor& visible);
 
 }  // namespace heddle::attention

@@ -43,15 +43,21 @@ Interval divide(Op op, Interval a, Interval b) {
 
 class Rule {
  public:
-  Rule(const Program& program, std::span<const std::vector<int64_t>> tables)
-      : program_(program), tables_(tables), values_(program.code.size()) {}
+  explicit Rule(const TracedRule& rule) : program_(rule.program), tables_(rule.tables), values_(program_.code.size()) {}
 
-  Interval operator()(int64_t head, Interval i, Interval j) {
-    const std::array inputs{Interval{head, head}, i, j};
+  void choose(int64_t sample, int64_t length, int64_t head) {
+    inputs_[kSample] = {sample, sample};
+    inputs_[kLength] = {length, length};
+    inputs_[kHead] = {head, head};
+  }
+
+  Interval operator()(Interval i, Interval j) {
+    inputs_[kQuery] = i;
+    inputs_[kKey] = j;
     for (size_t n = 0; n < values_.size(); ++n) {
       const Instruction& instruction = program_.code[n];
       const auto [a, b, c] = instruction.operands;
-      values_[n] = instruction.op == Op::input ? inputs.at(instruction.slot)
+      values_[n] = instruction.op == Op::input ? inputs_.at(instruction.slot)
                                                : apply(instruction, values_[a], values_[b], values_[c]);
     }
     return values_[program_.outputs[0]];
@@ -80,7 +86,7 @@ class Rule {
       case Op::less_equal: return truth(a.high <= b.low, a.low > b.high);
       case Op::equal: return truth(a.point() && b.point() && a.low == b.low, a.high < b.low || b.high < a.low);
       case Op::where: return a.point() ? (a.low != 0 ? b : c) : hull({b.low, b.high, c.low, c.high});
-      case Op::lookup: return look_up(tables_[instruction.slot - 3], a);
+      case Op::lookup: return look_up(*tables_[instruction.slot - kFirstTable], a);
       default:
         fail("attention rule: it may use + - * / %, comparisons, logic, abs, minimum, maximum, where and tables");
     }
@@ -95,7 +101,8 @@ class Rule {
   }
 
   const Program& program_;
-  std::span<const std::vector<int64_t>> tables_;
+  const std::vector<Table>& tables_;
+  std::array<Interval, kFirstTable> inputs_{};
   std::vector<Interval> values_;
 };
 
@@ -104,21 +111,21 @@ using Row = std::vector<std::pair<int64_t, int>>;  // the other tile, and the ma
 
 class Tiler {
  public:
-  Tiler(Rule rule, int64_t queries, int64_t keys) : rule_(std::move(rule)), queries_(queries), keys_(keys) {}
+  Tiler(Rule& rule, const TileProblem& problem) : rule_(rule), problem_(problem) {}
 
   // Adds the key tiles in [first, last) that a query tile sees.
-  void scan(int64_t head, int64_t tile, int64_t first, int64_t last, Row& row) {
-    const Interval i{tile * kTile, std::min((tile + 1) * kTile, queries_) - 1};
-    const Interval j{first * kTile, std::min(last * kTile, keys_) - 1};
-    const Interval seen = sees(head, i, j);
-    if (seen.high == 0) return;
+  void scan(int64_t tile, int64_t first, int64_t last, Row& row) {
+    const Interval i{tile * kTile, std::min((tile + 1) * kTile, problem_.queries) - 1};
+    const Interval j{first * kTile, std::min(last * kTile, problem_.keys) - 1};
+    const Interval seen = sees(i, j);
+    if (seen.high == 0 || (seen.low == 0 && !may_see(i, j))) return;
     if (seen.low == 0 && last - first > 1) {
-      scan(head, tile, first, (first + last) / 2, row);
-      return scan(head, tile, (first + last) / 2, last, row);
+      scan(tile, first, (first + last) / 2, row);
+      return scan(tile, (first + last) / 2, last, row);
     }
     Mask mask{};
     const int64_t pairs = (i.high - i.low + 1) * (j.high - j.low + 1);
-    const int64_t allowed = seen.low == 0 ? mark(head, i, j, mask) : pairs;
+    const int64_t allowed = seen.low == 0 ? mark(i, j, mask) : pairs;
     const int number =
         allowed == pairs || allowed == 0 ? -1 : masks.try_emplace(mask, static_cast<int>(masks.size())).first->second;
     for (int64_t key_tile = first; allowed > 0 && key_tile < last; ++key_tile) row.emplace_back(key_tile, number);
@@ -127,13 +134,21 @@ class Tiler {
   std::map<Mask, int> masks;  // each is kept once
 
  private:
-  Interval sees(int64_t head, Interval i, Interval j) {
-    return rule_(head, {i.low + keys_ - queries_, i.high + keys_ - queries_}, j);
+  Interval sees(Interval i, Interval j) {
+    return rule_({i.low + problem_.first_query, i.high + problem_.first_query}, j);
+  }
+
+  // A rule with blocks smaller than a tile may be sure of each of them, where it was not of them together.
+  bool may_see(Interval i, Interval j) {
+    const Interval seen = sees(i, j);
+    if (seen.point() || i.point()) return seen.high != 0;
+    const int64_t middle = (i.low + i.high) / 2;
+    return may_see({i.low, middle}, j) || may_see({middle + 1, i.high}, j);
   }
 
   // Sets the bits of a rectangle within one tile, and returns how many it set.
-  int64_t mark(int64_t head, Interval i, Interval j, Mask& mask) {
-    const Interval seen = sees(head, i, j);
+  int64_t mark(Interval i, Interval j, Mask& mask) {
+    const Interval seen = sees(i, j);
     if (seen.high == 0) return 0;
     const int64_t height = i.high - i.low + 1;
     const int64_t width = j.high - j.low + 1;
@@ -143,33 +158,33 @@ class Tiler {
       return height * width;
     }
     if (height > width)
-      return mark(head, {i.low, i.low + height / 2 - 1}, j, mask) + mark(head, {i.low + height / 2, i.high}, j, mask);
-    return mark(head, i, {j.low, j.low + width / 2 - 1}, mask) + mark(head, i, {j.low + width / 2, j.high}, mask);
+      return mark({i.low, i.low + height / 2 - 1}, j, mask) + mark({i.low + height / 2, i.high}, j, mask);
+    return mark(i, {j.low, j.low + width / 2 - 1}, mask) + mark(i, {j.low + width / 2, j.high}, mask);
   }
 
-  Rule rule_;
-  int64_t queries_, keys_;
+  Rule& rule_;
+  const TileProblem& problem_;
 };
 
 }  // namespace
 
-HostTiles find_tiles(const Program& rule, std::span<const std::vector<int64_t>> tables, int64_t heads, int64_t queries,
-                     int64_t keys, int64_t capacity) {
-  const auto reads_head = [](const Instruction& instruction) {
-    return instruction.op == Op::input && instruction.slot == 0;
-  };
-  HostTiles found{std::any_of(rule.code.begin(), rule.code.end(), reads_head) ? heads : 1, {}, {}};
+HostTiles find_tiles(const TracedRule& traced, const TileProblem& problem) {
   const auto count = [](int64_t length) { return (length + kTile - 1) / kTile; };
-  const int64_t down = count(queries);
-  const int64_t across = count(capacity);
-  Tiler tiler(Rule(rule, tables), queries, keys);
-  std::vector<Row> rows(found.heads * (down + across));
-  for (int64_t n = 0; n < found.heads * down && keys > 0; ++n) {
-    tiler.scan(n / down, n % down, 0, count(keys), rows[n]);
+  const int64_t down = count(problem.queries);
+  const int64_t across = count(problem.capacity);
+  const int64_t lists = std::ssize(problem.lengths) * problem.heads;
+  Rule rule(traced);
+  Tiler tiler(rule, problem);
+  std::vector<Row> rows(lists * (down + across));
+  for (int64_t n = 0; n < lists * down && problem.keys > 0; ++n) {
+    const int64_t list = n / down;
+    rule.choose(list / problem.heads, problem.lengths[list / problem.heads], list % problem.heads);
+    tiler.scan(n % down, 0, count(problem.keys), rows[n]);
     for (const auto& [key_tile, mask] : rows[n])
-      rows[found.heads * down + n / down * across + key_tile].emplace_back(n % down, mask);
+      rows[lists * down + list * across + key_tile].emplace_back(n % down, mask);
   }
 
+  HostTiles found;
   found.tiles.assign(rows.size() + 1, static_cast<std::int32_t>(rows.size() + 1));
   for (size_t n = 0; n < rows.size(); ++n) {
     for (const auto& [tile, mask] : rows[n])
@@ -183,6 +198,15 @@ HostTiles find_tiles(const Program& rule, std::span<const std::vector<int64_t>> 
   for (const auto& [mask, number] : tiler.masks)
     std::copy(mask.begin(), mask.end(), found.masks.begin() + number * kTile);
   return found;
+}
+
+bool may_see_later(const TracedRule& traced, int64_t heads, int64_t key, int64_t from) {
+  Rule rule(traced);
+  for (int64_t head = 0; head < heads; ++head) {
+    rule.choose(0, 0, head);
+    if (rule({from, kHuge}, {key, key}).high != 0) return true;
+  }
+  return false;
 }
 
 }  // namespace heddle::attention

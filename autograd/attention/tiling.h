@@ -1,22 +1,38 @@
-// Sorts the tiles of a rule into empty, full and partial ones.
+// What a rule allows over whole ranges of positions: which tiles are empty, full or partial, and which keys are dead.
 #pragma once
 
 #include <heddle/tensor/program.h>
 
-#include <span>
+#include <memory>
 #include <vector>
 
 namespace heddle::attention {
 
+using Table = std::shared_ptr<const std::vector<int64_t>>;
+
+// The slots of a rule's inputs and lookups.
+enum RuleInput : std::uint8_t { kHead, kQuery, kKey, kLength, kSample, kFirstTable };
+
+struct TracedRule {
+  Program program;
+  std::vector<Table> tables;
+};
+
+struct TileProblem {
+  std::vector<int64_t> lengths;  // of each sample that has lists of its own
+  int64_t heads, queries;
+  int64_t keys, capacity;  // those in use, and all
+  int64_t first_query;     // its position
+};
+
 struct HostTiles {
-  int64_t heads;
   std::vector<std::int32_t> tiles;
   std::vector<int64_t> masks;
 };
 
-// The program's inputs are the head, i and j, and its lookups read `tables` from slot 3 on.
-// The first `keys` of `capacity` keys are in use.
-HostTiles find_tiles(const Program& rule, std::span<const std::vector<int64_t>> tables, int64_t heads, int64_t queries,
-                     int64_t keys, int64_t capacity);
+HostTiles find_tiles(const TracedRule& rule, const TileProblem& problem);
+
+// False only if no query from `from` on sees the key, in any head.
+bool may_see_later(const TracedRule& rule, int64_t heads, int64_t key, int64_t from);
 
 }  // namespace heddle::attention

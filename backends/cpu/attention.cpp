@@ -229,9 +229,14 @@ class Strip {
       const auto* index = static_cast<const int64_t*>(results[2 * lookup + 1]);
       const auto* value = static_cast<const float*>(results[2 * lookup + 2]);
       const int64_t* start = &s_.table_starts[s_.kind.gradient_tables.at(lookup)];
+      // Neighbours often share an index, as a head's slope or a clipped distance does, and are summed in a register.
       for (int64_t row = 0; row < place.size.rows * kPitch; row += kPitch) {
-        for (int64_t i = row; i < row + count_; ++i)
-          tables[start[0] + frame_.checked_index(s_.launch, index[i], start[1] - start[0])] += value[i];
+        for (int64_t i = row; i < row + count_;) {
+          const int64_t at = index[i];
+          float sum = value[i];
+          while (++i < row + count_ && index[i] == at) sum += value[i];
+          tables[start[0] + frame_.checked_index(s_.launch, at, start[1] - start[0])] += sum;
+        }
       }
     }
   }

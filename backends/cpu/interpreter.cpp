@@ -258,15 +258,18 @@ void Interpreter::Run::evaluate_each(const Step& step, const Source* operands, i
     if (k >= operand_count(instruction.op)) return Scalar();
     return Scalar::load(operands[k].data, code_.values_[instruction.operands[k]].dtype, i & operands[k].mask);
   };
-  if (instruction.op == Op::lookup && launch.inputs[instruction.slot].dtype == DType::f32) {
+  const auto look_up = [&]<class T>(T* out) {
     const Operand& table = launch.inputs[instruction.slot];
-    const auto* values = frame_.data<float>(table);
+    const T* values = frame_.data<T>(table);
     const auto* index = static_cast<const int64_t*>(operands[0].data);
     const int64_t limit = table.shape().numel();
-    auto* out = static_cast<float*>(at_[step.result]);
-    for (int64_t i = 0; i < size; ++i)
-      out[i] = values[frame_.checked_index(launch, index[i & operands[0].mask], limit)];
-    return;
+    for (int64_t i = 0, mask = operands[0].mask; i < size; ++i)
+      out[i] = values[frame_.checked_index(launch, index[i & mask], limit)];
+  };
+  if (instruction.op == Op::lookup) {
+    const DType dtype = launch.inputs[instruction.slot].dtype;
+    if (dtype == DType::f32) return look_up(static_cast<float*>(at_[step.result]));
+    if (dtype == DType::i64) return look_up(static_cast<int64_t*>(at_[step.result]));
   }
   for (int64_t i = 0; i < size; ++i) {
     Scalar value;

@@ -1,4 +1,5 @@
 // Runs a user's score rule, or its gradient, on one tile of attention, as a map whose operands are that tile.
+// What depends on the query alone, or on the key alone, is worked out first, along the tile's edges.
 #pragma once
 
 #include <heddle/backends/cpu/interpreter.h>
@@ -26,8 +27,8 @@ class ScoreRule {
 
  private:
   std::span<const Operand> tables_;
-  Launch map_;
-  Interpreter interpreter_;
+  Launch edge_map_, pair_map_;
+  std::optional<Interpreter> edges_, pairs_;
 };
 
 }  // namespace heddle::cpu

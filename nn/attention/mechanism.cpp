@@ -1,29 +1,94 @@
-// Turns a call's context into the options of the tiled kernel.
-#include <heddle/nn/attention/mechanism.h>
-#include <heddle/tensor/check.h>
+// Padding is dealt with here, once, so that blocks, buckets and positions start at token 0 in every mechanism.
+#include <heddle/nn/attention/tools.h>
 
 namespace heddle::attention {
+namespace {
 
-Tensor Softmax::mix(const Inputs& in, const nn::Context& context, const Score& score) const {
-  Options options{.pattern = pattern_, .score = score, .dropout = in.dropout, .query_lengths = context.lengths};
-  Tensor k = in.k;
-  Tensor v = in.v;
-  if (in.cross) {
-    options.key_lengths = context.memory_lengths;
-  } else {
-    if (context.causal) options.pattern = pattern_ & causal();
-    options.key_starts = context.starts;
-    options.key_lengths = context.lengths;
+Tensor per_sample(const Tensor& given, int64_t otherwise, const Tensor& v) {
+  return (given.defined() ? given : full(v.size(0), otherwise, {DType::i64, v.device()})).reshape({v.size(0), 1, 1});
+}
+
+template <class Change>
+void change_rows(Inputs& in, const Change& change) {
+  if (in.x.defined()) in.x = change(in.x.unsqueeze(1)).squeeze(1);
+  for (Tensor* rows : {&in.q, &in.k, &in.v}) *rows = rows->defined() ? change(*rows) : Tensor();
+}
+
+}  // namespace
+
+Tensor Inputs::counts() const { return per_sample(lengths, length(), v); }
+Tensor Inputs::before() const { return per_sample(offsets, past, v); }
+Tensor Inputs::positions() const { return before() + arange(length(), v.device()); }
+Tensor Inputs::real() const { return arange(length(), v.device()) < counts(); }
+
+Tensor Inputs::hide(const Tensor& rows, Scalar fill) const {
+  return lengths.defined() ? where(real().unsqueeze(-1), rows, fill) : rows;
+}
+
+Options Inputs::options(const Pattern& pattern, const Score& score) const {
+  return {.pattern = causal ? pattern & attention::causal() : pattern,
+          .score = score,
+          .dropout = dropout,
+          .key_lengths = lengths,
+          .query_lengths = lengths};
+}
+
+Tensor Mechanism::operator()(Inputs in, const nn::Context& context) const {
+  require(!in.cross, "attention: this variant is for self-attention, and cannot look at another sequence");
+  if (context.weights != nullptr) context.weights->emplace_back();
+  require(in.v.numel() > 0, "attention: this variant needs at least one token, and the values are {}", in.v.shape());
+  require(in.causal || context.cache == nullptr, "attention: only causal attention can decode with a cache");
+  const int64_t length = in.length();
+  in.past = context.offset();
+  if (context.cache != nullptr) in.memory = &context.cache->of(*this);
+  const auto checked_sizes = [&](const Tensor& given, int64_t most) {
+    require(given.shape() == Shape{in.v.size(0)}, "attention: a batch of {} needs as many lengths, not {}",
+            in.v.size(0), given.shape());
+    const auto within = [](Expr n, Expr most) {
+      return clamp(checked(n, n >= 0 && n <= most, "the length {} is negative or longer than its sequence"), 0, most);
+    };
+    return pointwise("attention", within, as_indices("attention", given), most);
+  };
+  if (context.lengths.defined()) in.lengths = checked_sizes(context.lengths, length);
+
+  Tensor back;
+  if (context.starts.defined()) {
+    const Tensor starts = checked_sizes(context.starts, in.memory != nullptr ? INT64_MAX : length);
+    const Tensor padding = clamp(starts - in.past, 0, length);
+    in.lengths = clamp_min(in.counts().flatten() - padding, 0);
+    if (in.past > 0) in.offsets = clamp_min(in.past - starts, 0);
+    if (length > 1) {
+      const Tensor at = arange(length, starts.device());
+      const Tensor shift = padding.reshape({-1, 1, 1});
+      change_rows(in, [order = (at + shift) % length](const Tensor& rows) { return take_rows(rows, order); });
+      back = (at - shift) % length;
+    }
   }
-  if (!in.cross && context.cache != nullptr) {
-    require(options.pattern.is_causal(), "attention: only causal attention can decode with a cache");
-    require(!context.lengths.defined(), "attention: with a cache, pad on the left and give `starts`, not `lengths`");
-    options.key_count = context.offset() + k.size(2);
-    k = context.cache->append(*this, "keys", k);
-    v = context.cache->append(*this, "values", v);
+  change_rows(in, [given = in](const Tensor& rows) { return given.hide(rows); });
+  const Tensor mixed = in.hide(mix(in)).to(in.v.dtype());
+  require(in.memory == nullptr || !in.memory->empty(),
+          "attention: this variant keeps nothing, so it cannot use a cache");
+  return back.defined() ? take_rows(mixed, back) : mixed;
+}
+
+Tensor Mechanism::token_by_token(const Inputs& in) const {
+  std::vector<Tensor> outputs;
+  for (int64_t t = 0; t < in.length(); ++t) {
+    Inputs one = in;
+    change_rows(one, [t](const Tensor& rows) { return rows.narrow(2, t, 1); });
+    one.past += t;
+    if (in.lengths.defined()) one.lengths = clamp(in.lengths - t, 0, 1);
+    if (in.offsets.defined()) one.offsets = in.offsets + clamp_max(in.lengths, t);
+    outputs.push_back(mix(one));
   }
-  if (context.weights != nullptr) context.weights->push_back(weights(in.q, k, options));
-  return attend(in.q, k, v, options).output;
+  return cat(outputs, 2);
+}
+
+Tensor with_penalty(const Tensor& x, const Tensor& penalty) {
+  return with_gradient("penalty", x, {x, penalty}, {}, [options = penalty.options()](Backward& b) {
+    b.give(0, b.grad());
+    b.give(1, ones(b.shape(1), options));
+  });
 }
 
 }  // namespace heddle::attention

@@ -11,36 +11,61 @@ namespace heddle::attention {
 
 struct Sizes {
   int64_t width, heads, kv_heads, head_width;
+  int64_t layer = 0;  // its place in its stack
+  double rotary_base = 0;
 };
 
+// What a mechanism is given. Each sample's real tokens come first, and its padding holds zeros.
 struct Inputs {
-  Tensor x;        // the tokens that ask, before projection: (batch, length, width)
-  Tensor q, k, v;  // (batch, heads, length, head width). In self-attention, k and v are this call's tokens only.
-  bool cross;      // k and v come from another sequence, whose padding is the context's memory_lengths
-  double dropout;  // 0 outside training
+  Tensor x;        // the tokens before projection: (batch, length, width)
+  Tensor q, k, v;  // (batch, heads, length, head width), of this call's tokens only
+  bool causal = false;
+  double dropout = 0;  // 0 outside training
+  bool cross = false;  // k and v come from another sequence
+  Tensor lengths{};    // undefined if there is no padding
+
+  // With a cache, the mechanism keeps in its memory what later calls will need.
+  nn::Memory* memory = nullptr;
+  int64_t past = 0;                                // the tokens of earlier calls
+  Tensor offsets{};                                // how many of those were real in each sample; undefined if all were
+  std::function<Tensor(const Tensor&)> project{};  // from tokens to their keys and values, side by side
+
+  int64_t length() const { return v.size(2); }
+  // These broadcast against (batch, heads, length).
+  Tensor counts() const;     // the real tokens of this call
+  Tensor before() const;     // and of earlier calls
+  Tensor positions() const;  // from the sample's first real token
+  Tensor real() const;
+  // `rows`, (batch, heads, length, width), with `fill` at the padding.
+  Tensor hide(const Tensor& rows, Scalar fill = 0) const;
+  // For attend: the pattern, made causal if the call is, with the call's dropout and padding.
+  Options options(const Pattern& pattern = {}, const Score& score = {}) const;
 };
 
 class Mechanism : public nn::Module {
  public:
   using Module::Module;
 
-  // Returns (batch, heads, length, head width). With a cache, it keeps there what later tokens will need.
-  virtual Tensor operator()(const Inputs& in, const nn::Context& context) const = 0;
-};
-
-// Softmax attention over a pattern, with an edit to its scores: the mechanism unless a layer is given another.
-class Softmax : public Mechanism {
- public:
-  explicit Softmax(Pattern pattern = {}, Score score = {}) : pattern_(std::move(pattern)), score_(std::move(score)) {}
-
-  Tensor operator()(const Inputs& in, const nn::Context& context) const override { return mix(in, context, score_); }
+  // Moves any padding to the right, calls mix, and gives 0 at the padding. The layer has set `in` as far as `cross`.
+  virtual Tensor operator()(Inputs in, const nn::Context& context) const;
 
  protected:
-  Tensor mix(const Inputs& in, const nn::Context& context, const Score& score) const;
+  // Returns (batch, heads, length, head width).
+  virtual Tensor mix(const Inputs& in) const = 0;
+  // For a mechanism that can go on from its memory only one token at a time.
+  Tensor token_by_token(const Inputs& in) const;
+};
 
- private:
-  Pattern pattern_;
-  Score score_;
+// Returns x. A backward pass through it also minimises the penalty, a scalar, as if it had been added to the loss.
+Tensor with_penalty(const Tensor& x, const Tensor& penalty);
+
+// What a layer or a stack must know of a variant before it has a mechanism.
+struct Traits {
+  const char* name = "attention";
+  const char* why_not_causal = nullptr;  // set if it has no causal form
+  bool only_causal = false;
+  bool queries = true, keys = true;  // whether it needs these projections
+  int64_t added_tokens = 0;          // learned ones, which a stack puts before the sequence
 };
 
 // What an option takes. Each layer calls it to make a mechanism of its own.
@@ -48,12 +73,21 @@ class Variant {
  public:
   using Make = std::function<std::shared_ptr<Mechanism>(const Sizes&)>;
 
-  Variant(const Pattern& pattern = {}, const Score& score = {})
-      : make_([=](const Sizes&) { return std::make_shared<Softmax>(pattern, score); }) {}
+  // Softmax attention.
+  Variant(const Pattern& pattern = {}, const Score& score = {});
   Variant(const Score& score) : Variant({}, score) {}
-  explicit Variant(Make make) : make_(std::move(make)) {}
+  explicit Variant(Make make, const Traits& traits = {}) : traits(traits), make_(std::move(make)) {}
+
+  // For a mechanism whose constructor takes the sizes and then `options`.
+  template <class Kind, class... Options>
+  static Variant of(const Traits& traits, const Options&... options) {
+    return Variant([=](const Sizes& sizes) { return std::make_shared<Kind>(sizes, options...); }, traits);
+  }
 
   std::shared_ptr<Mechanism> operator()(const Sizes& sizes) const { return make_(sizes); }
+  bool has_form(bool causal) const { return causal ? traits.why_not_causal == nullptr : !traits.only_causal; }
+
+  Traits traits;
 
  private:
   Make make_;

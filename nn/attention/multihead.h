@@ -12,6 +12,7 @@ struct AttentionOptions {
   bool bias = true;
   int64_t kv_heads = 0;    // fewer than the heads gives grouped queries and a smaller cache; 0 means as many
   double rotary_base = 0;  // of rotary positions, usually 10,000; 0 means none
+  int64_t layer = 0;       // its place in its stack, for variants that differ from layer to layer
 };
 
 class MultiheadAttention : public Module {
@@ -28,10 +29,13 @@ class MultiheadAttention : public Module {
 
  private:
   Tensor split_heads(const Tensor& x) const;
+  void check_call(const Tensor& x, const Context& context) const;
   Tensor mix(attention::Inputs in, const Context& context) const;
 
   attention::Sizes sizes_;
-  double dropout_, rotary_base_;
+  attention::Traits traits_;
+  double dropout_;
+  std::vector<int64_t> widths_;  // of q, k and v; 0 for one that the variant has no use for
 
  public:
   Parameter in_proj_weight, in_proj_bias;  // the rows for q, then for k, then for v

@@ -47,7 +47,7 @@ TransformerLayer::TransformerLayer(const std::string& label, int64_t width, int6
                   {options.activation, options.hidden_dropout.value_or(options.dropout), options.bias}),
       self_attn(add("self_attn", MultiheadAttention(width, heads,
                                                     {options.attention, options.dropout, options.bias, options.kv_heads,
-                                                     options.rotary_base}))),
+                                                     options.rotary_base, options.layer}))),
       norm1(add("norm1", Norm(width, options))),
       norm2(add("norm2", Norm(width, options))),
       dropout_(options.dropout),

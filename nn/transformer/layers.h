@@ -39,10 +39,11 @@ struct TransformerOptions {
   bool rms_norm = false;    // in place of LayerNorm
   double eps = 1e-5;
   bool bias = true;
-  // These three are of self-attention, as in AttentionOptions. Cross-attention is full, with the same kv_heads.
+  // These are of self-attention, as in AttentionOptions. Cross-attention is full, with the same kv_heads.
   attention::Variant attention{};
   int64_t kv_heads = 0;
   double rotary_base = 0;
+  int64_t layer = 0;  // a stack sets it
 };
 
 // A LayerNorm or an RMSNorm, as the options say.

@@ -30,7 +30,11 @@ Tensor sinusoids(const Tensor& positions, int64_t width, double base) {
 }
 
 Tensor rotate(const Tensor& x, int64_t offset, double base) {
-  const Tensor turns = angles("rotate", arange(offset, offset + x.size(-2), 1, x.device()), x.size(-1), base);
+  return rotate(x, arange(offset, offset + x.size(-2), 1, x.device()), base);
+}
+
+Tensor rotate(const Tensor& x, const Tensor& positions, double base) {
+  const Tensor turns = angles("rotate", positions, x.size(-1), base);
   const Tensor cosines = cos(turns);
   const Tensor sines = sin(turns);
   const std::vector<Tensor> halves = chunk(x, 2, -1);

@@ -1,4 +1,4 @@
-// Ways to tell a Transformer where its tokens stand. ALiBi, which is a way of attending, is in attention/alibi.h.
+// Ways to tell a Transformer where its tokens stand. ALiBi, which is a way of attending, is among the variants.
 #pragma once
 
 #include <heddle/nn/attention/context.h>
@@ -14,6 +14,8 @@ Tensor sinusoids(const Tensor& positions, int64_t width, double base = 10000);
 // Rotary positions (Su et al., 2021) for (..., length, width), whose first token stands at `offset`.
 // Element i turns with element i + width / 2, as in Hugging Face's models.
 Tensor rotate(const Tensor& x, int64_t offset = 0, double base = 10000);
+// The same at positions that broadcast to (..., length).
+Tensor rotate(const Tensor& x, const Tensor& positions, double base = 10000);
 
 // Both of these add their positions to a sequence.
 

@@ -1,6 +1,7 @@
 // Stacks of layers, and the encoder-decoder that torch.nn.Transformer is.
 #pragma once
 
+#include <heddle/nn/transformer/added_tokens.h>
 #include <heddle/nn/transformer/layer_drop.h>
 #include <heddle/nn/transformer/layers.h>
 
@@ -19,17 +20,24 @@ class Stack : public Prunable {
   // Each layer starts from weights of its own.
   Stack(int64_t width, int64_t heads, int64_t depth, const StackOptions& options = {})
       : Prunable(depth, options.layer_drop, options.learn_drop_rates) {
-    for (int64_t i = 0; i < depth; ++i)
-      layers.push_back(add("layers." + std::to_string(i), Layer(width, heads, options.layer)));
+    for (TransformerOptions own = options.layer; (own.layer = std::ssize(layers)) < depth;)
+      layers.push_back(add("layers." + std::to_string(own.layer), Layer(width, heads, own)));
+    if (const int64_t count = options.layer.attention.traits.added_tokens; count > 0)
+      added_tokens = add("added_tokens", AddedTokens(count, width));
     if (options.final_norm) norm = add("norm", Norm(width, options.layer));
   }
 
   std::vector<Layer> layers;
   std::optional<Norm> norm;
+  std::optional<AddedTokens> added_tokens;
 
  protected:
-  Tensor run(const Tensor& x, const std::function<Tensor(const Layer&, const Tensor&)>& call) const {
-    const Tensor y = run_layers(x, [&](int64_t i, const Tensor& h) { return call(layers[i], h); });
+  Tensor run(const Tensor& x, const Context& context,
+             const std::function<Tensor(const Layer&, const Tensor&, const Context&)>& call) const {
+    const auto all = [&](const Tensor& tokens, const Context& own) {
+      return run_layers(tokens, [&](int64_t i, const Tensor& h) { return call(layers[i], h, own); });
+    };
+    const Tensor y = added_tokens ? (*added_tokens)(x, context, all) : all(x, context);
     return norm ? (*norm)(y) : y;
   }
 };
@@ -37,14 +45,15 @@ class Stack : public Prunable {
 struct TransformerEncoder : Stack<TransformerEncoderLayer> {
   using Stack::Stack;
   Tensor operator()(const Tensor& x, const Context& context = {}) const {
-    return run(x, [&](const auto& layer, const Tensor& h) { return layer(h, context); });
+    return run(x, context, [](const auto& layer, const Tensor& h, const Context& own) { return layer(h, own); });
   }
 };
 
 struct TransformerDecoder : Stack<TransformerDecoderLayer> {
   using Stack::Stack;
   Tensor operator()(const Tensor& x, const Tensor& memory, const Context& context = {.causal = true}) const {
-    return run(x, [&](const auto& layer, const Tensor& h) { return layer(h, memory, context); });
+    return run(x, context,
+               [&](const auto& layer, const Tensor& h, const Context& own) { return layer(h, memory, own); });
   }
 };
 

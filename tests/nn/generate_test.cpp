@@ -118,7 +118,7 @@ TEST_CASE("both surviving beams may descend from the second", "[generate][faults
     const Tensor start = tensor({{0.6, 0.4, 0.0, 0.0}}, device);
     const Tensor after = tensor({{0.25, 0.25, 0.25, 0.25}, {0.0, 0.0, 0.55, 0.45}}, device);
     const auto step = [&](const Tensor& tokens, const nn::Context& context) {
-      const Tensor seen = context.cache->append(owner, "tokens", tokens.reshape({-1, 1, 1, 1}));
+      const Tensor seen = context.cache->of(owner).write("tokens", tokens.reshape({-1, 1, 1, 1}), context.offset());
       return log(context.offset() == 0 ? start : after[seen.select(2, 1).flatten()]).unsqueeze(1);
     };
     const auto found = nn::beam_search(step, {{0}}, {.max_tokens = 3, .device = device}, {2, 0})[0];

@@ -84,9 +84,7 @@ TEST_CASE("attention gives its weights on request, and drops none in eval mode",
 TEST_CASE("a mechanism of one's own plugs in, with its weights", "[attention]") {
   struct Gain : attention::Mechanism {
     nn::Parameter gain = add("gain", full(1, 3));
-    Tensor operator()(const attention::Inputs& in, const nn::Context& /*context*/) const override {
-      return gain * in.v;
-    }
+    Tensor mix(const attention::Inputs& in) const override { return gain * in.v; }
   };
   const attention::Variant gain([](const attention::Sizes&) { return std::make_shared<Gain>(); });
   everywhere([&](Device device) {

@@ -162,6 +162,12 @@ Loop cast_loop(DType to, DType from) {
   return from == DType::f64 && to == DType::f32 ? blocks<1>([](double x) { return static_cast<float>(x); }) : nullptr;
 }
 
+// As in the reference: it rounds down, and neither 0 nor -1 can trap.
+HWY_INLINE std::uint64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+}
+
 // Sums and products are unsigned, so that they wrap.
 Loop integer_loop(Op op) {
   using std::uint64_t;
@@ -171,6 +177,8 @@ Loop integer_loop(Op op) {
     case Op::add: return blocks<2>([](uint64_t a, uint64_t b) { return a + b; });
     case Op::sub: return blocks<2>([](uint64_t a, uint64_t b) { return a - b; });
     case Op::mul: return blocks<2>([](uint64_t a, uint64_t b) { return a * b; });
+    case Op::floor_div: return blocks<2>([](int64_t a, int64_t b) { return floor_quotient(a, b); });
+    case Op::mod: return blocks<2>([](int64_t a, int64_t b) { return b == 0 ? 0 : a - floor_quotient(a, b) * b; });
     case Op::min: return blocks<2>([](int64_t a, int64_t b) { return a < b ? a : b; });
     case Op::max: return blocks<2>([](int64_t a, int64_t b) { return a > b ? a : b; });
     case Op::less: return blocks<2>([](int64_t a, int64_t b) { return a < b ? 1.0F : 0.0F; });

@@ -1,0 +1,70 @@
+// The definition, with every pair in memory, and the chunked kernel, whose gradients are three more calls of itself.
+#include <heddle/autograd/attention/heads.h>
+#include <heddle/autograd/attention/linear.h>
+#include <heddle/autograd/ops/fused.h>
+#include <heddle/autograd/ops/math.h>
+#include <heddle/autograd/ops/matmul.h>
+#include <heddle/tensor/check.h>
+
+namespace heddle::attention {
+namespace {
+
+constexpr const char* kOp = "causal_product";
+using Scaled = kind::LinearAttention::Scaled;
+
+Tensor definition(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& log_scale, Scaled scaled) {
+  const WithPrecision exact(Precision::f32);
+  if (scaled == Scaled::nothing) return matmul(tril(matmul(q, k.mT())), v);
+  const Tensor kept = exp(-abs(log_scale.unsqueeze(3) - log_scale.unsqueeze(2)));  // (batch, heads, i, j, feature)
+  if (scaled == Scaled::keys) return matmul(tril((q.unsqueeze(3) * k.unsqueeze(2) * kept).sum(-1)), v);
+  return (tril(matmul(q, k.mT())).unsqueeze(-1) * v.unsqueeze(2) * kept).sum(3);
+}
+
+Tensor fused(const kind::LinearAttention& kernel, std::array<Tensor, 3> qkv, const Tensor& log_scale) {
+  for (Tensor& x : qkv) x = with_dense_rows(x);
+  const auto& [q, k, v] = qkv;
+  Tensor y = allocate_heads(v, v.size(3));
+  enqueue(kOp, kernel, {q, k, v, log_scale}, {y});
+  return with_gradient(kOp, std::move(y), qkv, {q, k, v, log_scale}, [kernel](Backward& b) {
+    // In the gradients of q and k, the keys' features and the values' change places.
+    Scaled other = kernel.scaled;
+    if (other != Scaled::nothing) other = other == Scaled::keys ? Scaled::values : Scaled::keys;
+    const auto give = [&](int input, Scaled scaled, bool reverse, const std::array<Tensor, 3>& operands) {
+      if (b.needs(input)) b.give(input, fused({scaled, reverse, kernel.tf32}, operands, b.saved(3)));
+    };
+    const Tensor dy = with_dense_rows(b.grad());
+    give(0, other, kernel.reverse, {dy, b.saved(2), b.saved(1)});
+    give(1, other, !kernel.reverse, {b.saved(2), dy, b.saved(0)});
+    give(2, kernel.scaled, !kernel.reverse, {b.saved(1), b.saved(0), dy});
+  });
+}
+
+}  // namespace
+
+Tensor causal_product(const Tensor& q, const Tensor& k, const Tensor& v, const Scale& scale) {
+  require(q.dim() == 4 && k.shape() == q.shape() && v.dim() == 4 && v.shape().slice(0, 3) == q.shape().slice(0, 3),
+          "{}: q {}, k {} and v {} must be (batch, heads, length, width), and only v's width may differ", kOp,
+          q.shape(), k.shape(), v.shape());
+  const std::array wide{widen(q), widen(k), widen(v)};
+  check_floating(kOp, wide[0], wide);
+  kind::LinearAttention kernel{Scaled::nothing, false, modes().precision != Precision::f32};
+  Tensor log_scale;
+  if (scale.log_scale.defined()) {
+    const Shape& shape = (scale.of_values ? v : k).shape();
+    require(scale.log_scale.shape() == shape || scale.log_scale.shape() == shape.with(3, 1),
+            "{}: the scale {} is neither {} nor {}", kOp, scale.log_scale.shape(), shape, shape.with(3, 1));
+    kernel.scaled = scale.of_values ? Scaled::values : Scaled::keys;
+    log_scale = with_dense_rows(scale.log_scale.detach().to(wide[0].dtype()));
+  }
+  const bool fits = supports(kernel, wide[0]) && v.numel() > 0;
+  return (fits ? fused(kernel, wide, log_scale) : definition(wide[0], wide[1], wide[2], log_scale, kernel.scaled))
+      .to(v.dtype());
+}
+
+Tensor running_max(const Tensor& x, int64_t dim) {
+  Tensor result = Tensor::allocate(x.shape(), x.options());
+  enqueue("running_max", kind::Scan{wrap_dim("running_max", dim, x.dim()), true}, {x.detach().contiguous()}, {result});
+  return result;
+}
+
+}  // namespace heddle::attention

@@ -1,0 +1,22 @@
+// Causal attention with no softmax, in time and memory that grow with the length alone.
+#pragma once
+
+#include <heddle/tensor/tensor.h>
+
+namespace heddle::attention {
+
+// Exponential weights overflow, so they are given divided by exp(log_scale), and the sum makes up the difference.
+struct Scale {
+  // (batch, heads, length, 1), or with a number for each feature. It must not fall along the length, and gets no
+  // gradient. The kernel is fastest when it seldom rises.
+  Tensor log_scale{};
+  bool of_values = false;  // the features are those of v, and not those of k
+};
+
+// y[i] = the sum over j <= i of (q[i] · k[j]) v[j] exp(log_scale[j] - log_scale[i]), in (batch, heads, length, width).
+Tensor causal_product(const Tensor& q, const Tensor& k, const Tensor& v, const Scale& scale = {});
+
+// The largest value so far along a dimension, with no gradient.
+Tensor running_max(const Tensor& x, int64_t dim);
+
+}  // namespace heddle::attention
