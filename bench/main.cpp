@@ -77,7 +77,9 @@ class Training {
 // Forward and backward of the bare operation.
 class Attending {
  public:
-  Attending(const Workload& w, Device device) : pattern_(bench::pattern_of(w).value()) {
+  Attending(const Workload& w, Device device)
+      : w_(w), causal_(w.text("pattern") == "causal" || w.text("pattern") == "linear") {
+    choose({});
     const Shape shape{w[device.type == Device::Type::cuda ? "cuda_batch" : "batch"], w["heads"], w["length"],
                       w["head_dim"]};
     const DType dtype = modes().precision == Precision::bf16 ? DType::bf16 : DType::f32;
@@ -86,7 +88,7 @@ class Attending {
 
   StateDict step() {
     const std::vector x{in_["q"], in_["k"], in_["v"]};
-    const Tensor out = scaled_dot_product_attention(x[0], x[1], x[2], {pattern_});
+    const Tensor out = (*mechanism_)({.q = x[0], .k = x[1], .v = x[2], .causal = causal_}, {});
     const std::vector<Tensor> gradients = grad(out, x, {.upstream = in_["upstream"]});
     flush();
     return {{"out", out}, {"dq", gradients[0]}, {"dk", gradients[1]}, {"dv", gradients[2]}};
@@ -94,11 +96,19 @@ class Attending {
 
   StateDict run_case(const StateDict& given) {
     for (const auto& [name, x] : in_) x.assign(given.at(name).to(x.device()));
+    if (given.contains("blocks")) choose(given.at("blocks"));
     return step();
   }
 
  private:
-  attention::Pattern pattern_;
+  void choose(const Tensor& blocks) {
+    mechanism_ = bench::attention_of(w_, blocks)
+                     .value()({w_["heads"] * w_["head_dim"], w_["heads"], w_["heads"], w_["head_dim"]});
+  }
+
+  const Workload& w_;
+  bool causal_;
+  std::shared_ptr<attention::Mechanism> mechanism_;
   StateDict in_;
 };
 
@@ -108,7 +118,7 @@ Precision precision_of(const Workload& w, Device device) {
   return name == "tf32" ? Precision::tf32 : Precision::bf16;
 }
 
-bool can_run(const Workload& w) { return bench::model_maker(w) != nullptr || bench::pattern_of(w); }
+bool can_run(const Workload& w) { return bench::model_maker(w) != nullptr || bench::attention_of(w); }
 
 template <class Body>
 auto with_job(const Workload& w, Device device, const Body& body) {

@@ -125,13 +125,19 @@ std::function<Model()> model_maker(const Workload& w) {
   return [w, make = found->second] { return make(w); };
 }
 
-std::optional<attention::Pattern> pattern_of(const Workload& w) {
+std::optional<attention::Variant> attention_of(const Workload& w, const Tensor& blocks) {
   const std::string name = w.text("pattern");
-  if (name == "causal") return attention::causal();
-  if (name != "local" && name != "longformer") return std::nullopt;
-  const int64_t radius = w["radius"];
-  const int64_t globals = name == "local" ? 0 : w["globals"];
-  return attention::rule([=](Expr, Expr i, Expr j) { return abs(i - j) <= radius || i < globals || j < globals; });
+  if (name == "causal") return attention::Variant();
+  if (name == "local") return attention::local(w["radius"]);
+  if (name == "stride") return attention::stride(w["stride"]);
+  if (name == "linear") return attention::linear_attention();
+  if (name == "longformer")
+    return attention::longformer({w["radius"], 1, arange(w["globals"]).to_vector<int64_t>(), true});
+  if (name == "bigbird" && blocks.defined()) return attention::block_table(blocks, w["block"]);
+  if (name == "bigbird") return attention::bigbird({w["block"], w["random_blocks"]});
+  // The window as a user might spell it out.
+  if (name != "rule") return std::nullopt;
+  return attention::rule([radius = w["radius"]](Expr, Expr i, Expr j) { return i - j <= radius && j - i <= radius; });
 }
 
 }  // namespace bench

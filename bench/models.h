@@ -30,8 +30,9 @@ struct Model {
   Batch batch;  // a random one, laid out in memory as the model's loader would give it
 };
 
-// Both are empty for a workload that Heddle cannot run.
+// Empty for a workload that is not a model.
 std::function<Model()> model_maker(const Workload& w);
-std::optional<heddle::attention::Pattern> pattern_of(const Workload& w);
+// Empty for one that is not attention. A case to check brings its own table of random blocks.
+std::optional<heddle::attention::Variant> attention_of(const Workload& w, const heddle::Tensor& blocks = {});
 
 }  // namespace bench

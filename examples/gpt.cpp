@@ -15,7 +15,7 @@ namespace {
 constexpr int kUnset = -1;
 
 struct Settings {
-  std::string preset = "tiny", from, prompt;
+  std::string preset = "tiny", from, prompt, attention = "full";
   int64_t layers = kUnset, heads = kUnset, width = kUnset, length = kUnset, tokens = 300, top_k = 0;
   double dropout = kUnset, layerdrop = kUnset, temperature = 0.8, top_p = 1;
   bool learn_rates = false;
@@ -52,7 +52,7 @@ Recipe choose_recipe(const Settings& settings) {
 }
 
 struct Gpt : nn::Module {
-  Gpt(const GptShape& shape, double layer_drop, bool learn_drop_rates)
+  Gpt(const GptShape& shape, const attention::Variant& attention, double layer_drop, bool learn_drop_rates)
       : tokens(add("tokens", nn::Embedding(shape.vocabulary, shape.width))),
         positions(add("positions", nn::LearnedPositions(shape.length, shape.width))),
         drop(add("drop", nn::Dropout(shape.dropout))),
@@ -61,7 +61,8 @@ struct Gpt : nn::Module {
                                                                .dropout = shape.dropout,
                                                                .hidden_dropout = 0,
                                                                .activation = nn::Activation::gelu_tanh,
-                                                               .norm_first = true},
+                                                               .norm_first = true,
+                                                               .attention = attention},
                                                      .layer_drop = layer_drop,
                                                      .learn_drop_rates = learn_drop_rates}))) {
     // GPT-2's 0.02 suits its width of 768, and is scaled here, because a narrow layer learns slowly from it.
@@ -69,6 +70,7 @@ struct Gpt : nn::Module {
     const double usual = 0.02 * std::sqrt(768 / static_cast<double>(shape.width));
     const double smaller = usual / std::sqrt(2 * static_cast<double>(shape.layers));
     for (const auto& [name, weight] : named_parameters()) {
+      if (name.find(".mechanism.") != std::string::npos) continue;
       const bool residual = name.ends_with("out_proj.weight") || name.ends_with("linear2.weight");
       if (weight.dim() == 2) weight.assign(nn::init::normal(weight.shape(), 0, residual ? smaller : usual));
       if (name.ends_with("bias")) weight.assign(0);
@@ -210,7 +212,8 @@ void run_gpt(const example::Flags& flags, const Settings& settings) {
   nn::Tokens prompt = tokenizer->encode(settings.prompt);
   if (prompt.empty()) prompt = {end.value_or(ids.empty() ? 0 : ids.front())};
 
-  const Gpt model(recipe.shape, settings.layerdrop != kUnset ? settings.layerdrop : 0, settings.learn_rates);
+  const Gpt model(recipe.shape, attention::by_name(settings.attention, recipe.shape.length),
+                  settings.layerdrop != kUnset ? settings.layerdrop : 0, settings.learn_rates);
   if (!settings.from.empty()) model.load_state_dict(example::read_gpt2_weights(settings.from));
   if (ids.empty() && !flags.weights.empty()) load(flags.weights, model);
   model.to(flags.device);
@@ -254,6 +257,7 @@ int main(int argc, char** argv) {
           {"--width", &settings.width, "Width of the embeddings"},
           {"--length", &settings.length, "Tokens in a training window"},
           {"--dropout", &settings.dropout, "Dropout rate"},
+          {"--attention", &settings.attention, example::kAttentionHelp},
           {"--layerdrop", &settings.layerdrop, "Skip layers at this rate, even 0, and then prune to each depth"},
           {"--learn-rates", &settings.learn_rates, "Learn a rate for each layer, with --layerdrop as their mean"},
           {"--prompt", &settings.prompt, "The text to go on from"},

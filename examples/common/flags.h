@@ -32,6 +32,9 @@ struct Option {
   std::vector<std::string> choices{};
 };
 
+constexpr const char* kAttentionHelp =
+    "A variant and its options, such as longformer:radius=128; see docs/attention.md";
+
 struct Program {
   std::string name;
   std::string about;

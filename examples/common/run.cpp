@@ -32,9 +32,13 @@ void handle_signals(void (*handler)(int)) {
   std::signal(SIGTERM, handler);
 }
 
-// With no --out, runs are runs/NAME, runs/NAME-2, and so on.
+}  // namespace
+
 std::string choose_folder(const Flags& flags) {
-  if (!flags.out.empty()) return flags.out;
+  if (!flags.out.empty()) {
+    data::make_folders(flags.out, "--out");
+    return flags.out;
+  }
   const auto numbered = [&](int n) { return "runs/" + flags.name + (n > 1 ? message("-{}", n) : ""); };
   int latest = 0;
   std::error_code no_runs_yet;
@@ -47,8 +51,6 @@ std::string choose_folder(const Flags& flags) {
   while (!fs::create_directories(numbered(latest + 1))) ++latest;  // another run may be starting too
   return numbered(latest + 1);
 }
-
-}  // namespace
 
 double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 

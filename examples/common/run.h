@@ -21,6 +21,9 @@ using Metrics = std::map<std::string, double>;
 // Seconds on a steady clock.
 double now();
 
+// --out, or else a new one of runs/NAME, runs/NAME-2, and so on; with --resume, the latest of those.
+std::string choose_folder(const Flags& flags);
+
 struct RunOptions {
   std::int64_t epochs = 1;              // when the flags give no length
   std::function<Metrics()> evaluate{};  // called in eval mode, with no gradients

@@ -18,6 +18,8 @@ inline bool is_simulated() { return device_name() == "simulated"; }
 // Those that are compared with the reference.
 inline std::vector<Device> devices_under_test() { return {Device::parse(is_simulated() ? "cuda" : device_name())}; }
 
+inline Device device_under_test() { return devices_under_test()[0]; }
+
 // Such a device gives the same bits queued and immediate.
 inline bool is_host(Device device) { return device.type != Device::Type::cuda; }
 

@@ -73,6 +73,52 @@ void add_attention_cases(OpTable& table) {
       .on(heads(2, 1, 4, 4, 2))
       .large(heads(1, 1, 140, 140, 4));
 
+  const auto lengths_of = [](In x) { return x[0].size(2) - arange(x[0].size(0), x[0].device()) * (x[0].size(2) / 3); };
+  const std::vector<std::pair<const char*, attention::Pattern>> gathering{
+      {"in parts", (window | attention::stride(2) | attention::global({1, 64, 130})) & causal()},
+      {"by each sample's length", attention::sized_rule([](Expr, Expr i, Expr j, Expr n) { return i + j >= n - 1; })}};
+  for (const auto& [name, pattern] : gathering) {
+    add(table, name,
+        [=, pattern = pattern](In x) {
+          return Options{.pattern = pattern, .key_lengths = lengths_of(x), .query_lengths = lengths_of(x)};
+        })
+        .on(heads(2, {2, 1}, 5, 5, 2))
+        .large(heads(2, 1, 135, 135, 4));
+  }
+
+  table.add("causal_product", [](In x) { return attention::causal_product(x[0], x[1], x[2]); })
+      .gives({reals({1, 1, 2, 1}, {1, 2}), reals({1, 1, 2, 1}, {3, 4}), reals({1, 1, 2, 1}, {5, 6})},
+             reals({1, 1, 2, 1}, {15, 78}))
+      .on(heads(2, 2, 3, 3, {2, 3}))
+      .large(heads(1, 2, 300, 300, {70, 65}))
+      .large(heads(2, 1, 33, 33, {16, 17}))
+      .within(32);
+  for (const bool of_values : {false, true}) {
+    for (const bool by_feature : {false, true}) {
+      // A scale that rises now and then, at other tokens in each feature.
+      const auto scaled = [=](In x) {
+        const Tensor& side = x[of_values ? 2 : 1];
+        const Tensor feature = arange(by_feature ? side.size(3) : 1, side.device());
+        const Tensor steps =
+            floor_divide(arange(side.size(2), side.device()).unsqueeze(1) + feature % 2, side.size(2) / 3 + 1);
+        return attention::causal_product(x[0], x[1], x[2],
+                                         {steps.expand(side.shape().with(3, feature.numel())), of_values});
+      };
+      table
+          .add(std::string("causal_product with scaled ") + (of_values ? "values" : "keys") +
+                   (by_feature ? " by feature" : ""),
+               scaled)
+          .on(heads(1, 2, 5, 5, {2, 3}))
+          .large(heads(1, 1, 140, 140, {5, 3}))
+          .within(32);
+    }
+  }
+  table.add("running_max", [](In x) { return attention::running_max(x[0], 0); })
+      .gives({reals({4, 1}, {-1, -3, 2, 0})}, reals({4, 1}, {-1, -1, 2, 2}))
+      .on({noise({4, 3})})
+      .large({noise({300})})
+      .derivatives(0);
+
   add(table, "with padding",
       [](In x) {
         const Tensor sample = arange(x[0].size(0), x[0].device());
