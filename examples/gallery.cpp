@@ -28,13 +28,13 @@ constexpr const char* kVariants =
 
 // (queries, keys), with the largest of each row 1.
 Tensor weights_of(const attention::Variant& variant, bool causal) {
-  const auto mechanism = variant({8, 1, 1, 8});
+  const auto mechanism = variant({32, 4, 4, 8});
   mechanism->eval();
-  const Shape heads{kLength, 1, kLength, 8};
+  const Shape heads{kLength, 4, kLength, 8};
   const auto shared = [&] { return (0.5 * randn({kLength, 8})).expand(heads); };
-  const attention::Inputs in{2 * shared().squeeze(1), shared(), shared(),
-                             eye(kLength).reshape(heads.with(3, 1)).expand(heads), causal};
-  const Tensor weights = abs((*mechanism)(in, {}).select(3, 0).squeeze(1).mT());
+  const attention::Inputs in{randn({kLength, 32}).expand({kLength, kLength, 32}), shared(), shared(),
+                             eye(kLength).reshape({kLength, 1, kLength, 1}).expand(heads), causal};
+  const Tensor weights = abs((*mechanism)(in, {}).select(3, 0).select(1, 0).mT());
   return weights / clamp_min(weights.amax(1, true), 1e-30);
 }
 

@@ -36,16 +36,20 @@ int64_t add_expression(Row& tokens, int depth, int64_t most) {
 }  // namespace
 
 Task recall_task(int64_t length) {
-  constexpr int64_t kKeys = 8;
-  constexpr int64_t kValues = 8;
+  constexpr int64_t kKeys = 4;
+  constexpr int64_t kValues = 4;
+  constexpr int64_t kRepeats = 3;
   constexpr int64_t kFirstFact = 1 + kKeys;  // after the filler and the questions
   const auto draw = [=](int64_t size, bool /*held_out*/) -> Task::Batch {
     Row tokens(size * length);
     Row targets(size * length, -100);
     for (int64_t start = 0; start < size * length; start += length) {
-      for (int64_t key = 0; key < kKeys;) {
-        int64_t& token = tokens[start + below(length / 2)];
-        if (token == 0) token = kFirstFact + key++ * kValues + below(kValues);
+      for (int64_t key = 0; key < kKeys; ++key) {
+        const int64_t fact = kFirstFact + key * kValues + below(kValues);
+        for (int64_t told = 0; told < kRepeats;) {
+          int64_t& token = tokens[start + below(length)];
+          if (token == 0) std::tie(token, told) = std::pair(fact, told + 1);
+        }
       }
       Row known(kKeys, -1);
       for (int64_t i = start; i < start + length; ++i) {

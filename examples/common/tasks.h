@@ -16,7 +16,8 @@ struct Task {
   std::function<Batch(std::int64_t size, bool held_out)> draw;
 };
 
-// Eight facts, each a key with a value, lie among filler. Later tokens ask for a key's value, from near and far.
+// Four facts, each a key with one of four values, are told three times each among filler. Later tokens ask for a key's
+// value, from near and far, so the score shows how far a variant reaches.
 Task recall_task(std::int64_t length);
 // ListOps (Nangia and Bowman, 2018) as in Long Range Arena: nested MIN, MAX, MED and SM of digits, in more than a
 // quarter of `length` tokens.

@@ -8,10 +8,14 @@ namespace {
 class Linformer : public Mechanism {
  public:
   Linformer(const Sizes& /*sizes*/, const LinformerOptions& options) {
-    const Shape shape{at_least(1, "the rank", options.rank), at_least(1, "max_length", options.max_length)};
-    of_keys_ = add("key_projection", nn::init::fan_in_uniform(shape, options.max_length));
-    of_values_ =
-        options.shared ? of_keys_ : add("value_projection", nn::init::fan_in_uniform(shape, options.max_length));
+    // Each row starts by pooling a stretch of its own. From random signs alone, a token's value would cancel out over
+    // the places where it might stand, and learning would hardly start.
+    const int64_t rank = at_least(1, "the rank", options.rank);
+    const int64_t length = at_least(1, "max_length", options.max_length);
+    const Tensor own = floor_divide(arange(length) * rank, length) == arange(rank).unsqueeze(1);
+    const Tensor pooling = own / std::sqrt(static_cast<double>(blocks_in(length, rank)));
+    of_keys_ = add("key_projection", pooling.clone());
+    of_values_ = options.shared ? of_keys_ : add("value_projection", pooling.clone());
   }
 
  private:
