@@ -1,6 +1,7 @@
 // Seeded random programs, which reach the mixes of fusion, reuse and caching that nobody thought to write down.
 // HEDDLE_TEST_PROGRAMS sets how many run, and HEDDLE_TEST_FIRST_PROGRAM the first seed.
 #include <cstdlib>
+#include <future>
 
 #include "support/everywhere.h"
 #include "support/op_cases.h"
@@ -17,7 +18,8 @@ class RandomProgram {
   // Unless it is `rough`, each step is smooth or has exact operands, so that rounding errors stay small.
   RandomProgram(int64_t seed, int round, Device device, bool rough)
       : structure_{static_cast<std::uint64_t>(seed)}, values_(structure_.fork(round)), device_(device), rough_(rough) {
-    large_ = one_in(50);
+    brief_ = seed >= 20000;  // so that a run of a million takes minutes, and not hours
+    large_ = one_in(50) && !brief_;
     manual_seed(values_.next());
   }
 
@@ -28,7 +30,7 @@ class RandomProgram {
       weights_.push_back(leaf({size(), size()}).requires_grad_());
       moments_.push_back(zeros_like(weights_.back()));
     }
-    for (int64_t phases = large_ ? 1 : 1 + below(3); phases > 0; --phases) {
+    for (int64_t phases = large_ || brief_ ? 1 : 1 + below(3); phases > 0; --phases) {
       pool_.insert(pool_.end(), weights_.begin(), weights_.end());
       for (int64_t steps = 3 + below(large_ ? 6 : 25); steps > 0; --steps) step();
       learn();
@@ -86,7 +88,8 @@ class RandomProgram {
 
   void step() {
     const Tensor x = take();
-    switch (below(16)) {
+    switch (below(17)) {
+      case 16: pool_.push_back(one_in(2) ? after_an_error(x) : on_another_thread(x)); break;
       case 0:
       case 1:
       case 2: pool_.push_back(view(x)); break;
@@ -209,6 +212,30 @@ class RandomProgram {
     return lasting ? target - 0.25 : target + x;
   }
 
+  // Neither kind of error changes anything, and what was recorded before it still runs.
+  Tensor after_an_error(const Tensor& x) {
+    const bool in_the_data = one_in(2);
+    const Tensor bad = in_the_data ? tensor({x.size(0)}, device_) : leaf({x.size(1) + 1, 2});
+    try {
+      scratch_.assign((in_the_data ? index_select(x, 0, bad) : matmul(x, bad)).detach().mean());
+      synchronize();
+    } catch (const Error&) {
+      return x * 0.5;
+    }
+    throw std::logic_error("a bad operand was not refused");
+  }
+
+  // The other thread takes over whatever this one has yet to run.
+  Tensor on_another_thread(const Tensor& x) {
+    const auto work = [&, switches = modes(), random = generator().fork(values_.next())] {
+      modes() = switches;
+      generator() = random;
+      if (one_in(2)) observe(x);
+      return one_in(2) ? arithmetic(x) : assigned(x);
+    };
+    return std::async(std::launch::async, work).get();
+  }
+
   void observe(const Tensor& x) {
     switch (below(4)) {
       case 0: flush(); break;
@@ -251,7 +278,7 @@ class RandomProgram {
   Generator structure_, values_;
   Device device_;
   bool rough_;
-  bool large_ = false;
+  bool brief_ = false, large_ = false;
   Tensor scratch_;
   Tensors pool_, weights_, moments_, seen_;
 };
@@ -261,40 +288,47 @@ int64_t from_environment(const char* name, int64_t otherwise) {
   return text != nullptr ? std::stoll(text) : otherwise;
 }
 
-// Calls check(run), where run(device, rough) runs one program.
-template <class Check>
-void for_each_program(const Check& check) {
-  const int64_t first = from_environment("HEDDLE_TEST_FIRST_PROGRAM", 0);
-  // On a GPU each program compiles kernels of its own, and has to repeat before it becomes a graph.
-  const bool host = is_host(devices_under_test()[0]);
-  const int64_t usual = host ? 300 : 30;
-  for (int64_t seed = first; seed < first + from_environment("HEDDLE_TEST_PROGRAMS", usual); ++seed) {
-    for (int round = 0; round < (host ? 2 : 6); ++round) {
-      for (const Device device : devices_under_test()) {
-        INFO("program " << seed << ", round " << round << ", on " << device);
-        check(device, [&](Device where, bool rough, bool immediate) {
-          const Immediate mode(immediate);
-          return RandomProgram(seed, round, where, rough).run();
-        });
-      }
-    }
-  }
+Tensors run(int64_t seed, int round, Device device, bool rough, bool immediate = false) {
+  const Immediate mode(immediate);
+  return RandomProgram(seed, round, device, rough).run();
 }
 
 // Values stay near 1, and some tens of steps each add an ulp or two.
 constexpr Tolerance kRounding{.ulps = 32, .least_scale = 1};
 
-TEST_CASE("random programs give the same results queued and immediate", "[random]") {
-  for_each_program([](Device device, const auto& run) {
-    const bool exact = is_host(device);
-    CHECK(matches(run(device, exact, false), run(device, exact, true), exact ? kSameBits : kRounding));
-  });
+// A program's rounds take turns at the two comparisons. On a GPU each program
+// compiles kernels of its own, and has to repeat before it becomes a graph.
+TEST_CASE("random programs give the same results queued, immediate and on the reference", "[random]") {
+  const Device device = device_under_test();
+  const bool host = is_host(device);
+  const int64_t first = from_environment("HEDDLE_TEST_FIRST_PROGRAM", 0);
+  for (int64_t seed = first; seed < first + from_environment("HEDDLE_TEST_PROGRAMS", host ? 500 : 30); ++seed) {
+    for (int round = 0; round < (host ? 2 : 6); ++round) {
+      INFO("program " << seed << ", round " << round);
+      const bool on_reference = (seed + round) % 2 == 0;
+      const bool rough = host && !on_reference;
+      const Tensors queued = run(seed, round, device, rough);
+      if (on_reference)
+        CHECK(matches(queued, run(seed, round, Device::reference(), false), kRounding));
+      else
+        CHECK(matches(queued, run(seed, round, device, rough, true), host ? kSameBits : kRounding));
+    }
+  }
 }
 
-TEST_CASE("random programs match the reference", "[random]") {
-  for_each_program([](Device device, const auto& run) {
-    CHECK(matches(run(device, false, false), run(Device::reference(), false, false), kRounding));
-  });
+TEST_CASE("random programs give the same results side by side on several threads", "[random][large]") {
+  const Device device = device_under_test();
+  const auto some = [=](int64_t first) {
+    Tensors all;
+    for (int64_t seed = first; seed < first + 20; ++seed) {
+      for (const Tensor& x : run(seed, 0, device, false)) all.push_back(x);
+    }
+    return all;
+  };
+  std::vector<std::future<Tensors>> threads;
+  for (int64_t thread = 0; thread < 4; ++thread) threads.push_back(std::async(std::launch::async, some, 2 * thread));
+  for (int64_t thread = 0; thread < 4; ++thread)
+    CHECK(matches(threads[thread].get(), some(2 * thread), is_host(device) ? kSameBits : kRounding));
 }
 
 }  // namespace
