@@ -14,6 +14,7 @@ using Fold = kind::Reduce::Fold;
 
 constexpr int64_t kChunkOfRun = 16 * kTile;  // elements, when the folded dimension is the innermost
 constexpr int64_t kChunkOfRows = 128;
+constexpr int64_t kWidestStrip = 8;  // tiles, whose totals stay in the first cache
 
 template <class T>
 class Reduction {
@@ -28,8 +29,10 @@ class Reduction {
         chunks_(ceil_div(reduce.length, chunk_)),
         // Small slabs share a tile.
         slabs_(chunks_ == 1 ? std::max<int64_t>(kTile / (reduce.length * reduce.inner), 1) : 1),
-        strips_(ceil_div(reduce.inner, kTile)),
-        tasks_(tasks_for(reduce.outer * reduce.length * reduce.inner * (interpreter_.cost() + 1) / 4)) {}
+        tasks_(tasks_for(reduce.outer * reduce.length * reduce.inner * (interpreter_.cost() + 1) / 4)),
+        // Memory is read fastest in long runs, so strips of columns are as wide as still gives each task one.
+        strip_(kTile * std::clamp<int64_t>(reduce.outer * chunks_ * (reduce.inner / kTile) / tasks_, 1, kWidestStrip)),
+        strips_(ceil_div(reduce.inner, strip_)) {}
 
   void operator()(const Frame& frame) const {
     const Operand& output = launch_.outputs[0];
@@ -41,7 +44,7 @@ class Reduction {
     parallel_ranges(ceil_div(reduce_.outer, slabs_) * chunks_ * strips_, tasks_, [&](int64_t first, int64_t last) {
       Interpreter::Run run(interpreter_, frame);
       for (int64_t unit = first; unit < last; ++unit) {
-        const int64_t column = unit % strips_ * kTile;
+        const int64_t column = unit % strips_ * strip_;
         const int64_t chunk = unit / strips_ % chunks_;
         const int64_t outer = unit / strips_ / chunks_ * slabs_;
         const int64_t at = chunk * results + outer * reduce_.inner + column;
@@ -79,17 +82,21 @@ class Reduction {
                  int64_t* places) const {
     const auto [how, outers, length, inner] = reduce_;
     const int64_t slabs = std::min(slabs_, outers - outer);
-    const int64_t width = std::min(kTile, inner - column);
+    const int64_t width = std::min(strip_, inner - column);
     const int64_t end = std::min(length, (chunk + 1) * chunk_);
     std::fill_n(totals, slabs * width, identity());
     if (places != nullptr) std::fill_n(places, slabs * width, chunk * chunk_);
 
-    const int64_t step = strips_ == 1 ? kTile / width : 1;
+    const int64_t step = std::max<int64_t>(kTile / inner, 1);
     for (int64_t row = chunk * chunk_; row < end; row += step) {
       const int64_t rows = std::min(step, end - row);
-      const auto* x = static_cast<const T*>(run.tile((outer * length + row) * inner + column, slabs * rows * width));
-      for (int64_t slab = 0; slab < slabs; ++slab, x += rows * width) {
-        fold_rows(x, row, rows, width, totals + slab * width, places != nullptr ? places + slab * width : nullptr);
+      // A tile holds several slabs, or several rows, or a part of one row.
+      for (int64_t done = 0; done < width; done += kTile) {
+        const int64_t part = std::min(kTile, width - done);
+        const auto* x =
+            static_cast<const T*>(run.tile((outer * length + row) * inner + column + done, slabs * rows * part));
+        for (int64_t slab = 0, at = done; slab < slabs; ++slab, at += part, x += rows * part)
+          fold_rows(x, row, rows, part, totals + at, places != nullptr ? places + at : nullptr);
       }
     }
   }
@@ -111,9 +118,25 @@ class Reduction {
     }
   }
 
+  // The commonest join, in an order that the compiler vectorises.
+  void add_chunks(const T* totals, int64_t first, int64_t last, T* output) const {
+    const int64_t results = reduce_.outer * reduce_.inner;
+    for (int64_t start = first; start < last; start += kTile) {
+      const int64_t count = std::min(kTile, last - start);
+      Wide sums[kTile];
+      std::copy_n(totals + start, count, sums);
+      for (int64_t chunk = 1; chunk < chunks_; ++chunk) {
+        for (int64_t i = 0; i < count; ++i) sums[i] += totals[chunk * results + start + i];
+      }
+      std::copy_n(sums, count, output + start);
+    }
+  }
+
   void join_chunks(const T* totals, const int64_t* places, void* output, DType dtype) const {
     const int64_t results = reduce_.outer * reduce_.inner;
     parallel_ranges(results, tasks_for(results * (chunks_ + 4) * 2), [&](int64_t first, int64_t last) {
+      if (fold_ == Fold::sum && std::is_floating_point_v<T> && dtype == dtype_of<T>())
+        return add_chunks(totals, first, last, static_cast<T*>(output));
       for (int64_t i = first; i < last; ++i) {
         Wide total = totals[i];
         int64_t winner = i;
@@ -130,7 +153,7 @@ class Reduction {
   Interpreter interpreter_;
   bool places_;  // an argmax or an argmin
   Fold fold_;
-  int64_t chunk_, chunks_, slabs_, strips_, tasks_;
+  int64_t chunk_, chunks_, slabs_, tasks_, strip_, strips_;
 };
 
 }  // namespace

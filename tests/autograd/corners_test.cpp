@@ -50,6 +50,17 @@ TEST_CASE("repeated indices add their gradients", "[corners][faults]") {
   check_at(3, {1, 1, 1}, pick, {1, 2, 4}, {0, 3, 4});
 }
 
+TEST_CASE("a NaN wins its column, wherever it stands", "[corners]") {
+  everywhere([](Device device) {
+    for (const int64_t row : {0, 60, 299}) {
+      const Tensor x = ones({300, 3}, {.device = device});
+      x[row][1].assign(kNan);
+      CHECK(holds(x.amax(0), {1, kNan, 1}));
+      CHECK(holds(x.amin(0), {1, kNan, 1}));
+    }
+  });
+}
+
 TEST_CASE("a NaN wins a max-pool, and the first of equal values takes the gradient", "[corners][faults]") {
   const auto pool = [](X x) { return max_pool2d(x, 2); };
   check_at({1, 2, 2}, {1, kNan, 3, 2}, pool, {kNan}, {0, 1, 0, 0});

@@ -106,6 +106,17 @@ TEST_CASE("reductions over random dimensions", "[shapes][large]") {
   });
 }
 
+TEST_CASE("reductions down columns that span many tiles", "[shapes][large]") {
+  check_random_cases([](Draw& draw) {
+    const Shape shape =
+        draw.coin() ? Shape{draw(1, 3), draw(2, 6), draw(500, 9000)} : Shape{1, draw(120, 140), draw(500, 1100)};
+    const int64_t how = draw(0, 2);
+    return Case{{shape}, [=](const Tensors& in) {
+                  return how == 0 ? (2 * in[0]).sum(1) : (how == 1 ? in[0].amin(1) : in[0].max(1).values);
+                }};
+  });
+}
+
 TEST_CASE("attention of random sizes and options", "[shapes][large]") {
   check_random_cases([](Draw& draw) {
     const Shape k{draw(1, 3), draw(1, 2), draw.size(200), draw.size(80)};

@@ -298,8 +298,14 @@ template <Op op>
 HWY_INLINE void fold_columns_by(const float* x, int64_t rows, int64_t width, float* totals) {
   for_vectors(width, [&](int64_t i, int64_t n) HEDDLE_INLINE {
     Vector total = load(totals + i, n);
-    for (int64_t row = 0; row < rows; ++row) total = on_floats<op>(total, load(x + row * width + i, n), total);
-    store(total, totals + i, n);
+    // NaNs are noted apart from the total, so that a row waits for only one instruction of the row before.
+    Mask nan = hn::IsNaN(total);
+    for (int64_t row = 0; row < rows; ++row) {
+      const Vector value = load(x + row * width + i, n);
+      total = op == Op::add ? total + value : (op == Op::max ? hn::Max(total, value) : hn::Min(total, value));
+      nan = hn::Or(nan, hn::IsNaN(value));
+    }
+    store(op == Op::add ? total : hn::IfThenElse(nan, splat(NAN), total), totals + i, n);
   });
 }
 
