@@ -287,4 +287,9 @@ DataLoader::Iterator& DataLoader::Iterator::operator++() {
   return *this;
 }
 
+Samples collect(int64_t count, const SampleFunction& sample) {
+  require(count > 0, "collect: there must be 1 sample or more, not {}", count);
+  return *DataLoader(count, sample, {.batch_size = count}).begin();
+}
+
 }  // namespace heddle::data

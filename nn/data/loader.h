@@ -103,4 +103,7 @@ class DataLoader {
   std::shared_ptr<State> state_;
 };
 
+// A sample function's first `count` samples as one batch on the CPU, as for a test set that must not change.
+Samples collect(int64_t count, const SampleFunction& sample);
+
 }  // namespace heddle::data

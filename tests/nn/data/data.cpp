@@ -149,6 +149,14 @@ TEST_CASE("a sample function runs on a worker, with a generator of its own") {
   CHECK(targets_of_pass(loader) == Ints{1, 1, 1, 1});
 }
 
+TEST_CASE("collect makes one batch of a sample function") {
+  const auto sample = [](int64_t i) { return data::Sample{full({2}, i), tensor(10 * i)}; };
+  const auto [inputs, targets] = data::collect(3, sample);
+  CHECK(inputs.to_vector<int64_t>() == std::vector<int64_t>{0, 0, 1, 1, 2, 2});
+  CHECK(targets.to_vector<int64_t>() == std::vector<int64_t>{0, 10, 20});
+  CHECK_THROWS_WITH(data::collect(0, sample), says("1 sample or more"));
+}
+
 TEST_CASE("a worker's error surfaces in its turn, and a loop can be left at any point") {
   const DataLoader loader(100, [](int64_t i) {
     if (i == 3) throw Error("no sample 3");
