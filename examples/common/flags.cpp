@@ -19,7 +19,7 @@ int main(int argc, char** argv, const Program& program, const std::function<void
   const auto count = [](std::int64_t least) { return CLI::Range(least, std::int64_t{1'000'000'000}).description(""); };
 
   CLI::App app(program.about, program.name);
-  app.add_option("--data", flags.data, program.data_help)->type_name("PATH");
+  if (!program.data_help.empty()) app.add_option("--data", flags.data, program.data_help)->type_name("PATH");
   for (const Option& option : program.options) {
     const auto add = [&]<class T>(T* value) {
       if constexpr (std::same_as<T, bool>)

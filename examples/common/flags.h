@@ -35,7 +35,7 @@ struct Option {
 struct Program {
   std::string name;
   std::string about;
-  std::string data_help;
+  std::string data_help{};  // without it there is no --data, as in an example that makes its own
   std::vector<Option> options{};
 };
 
