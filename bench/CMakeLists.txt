@@ -6,3 +6,6 @@ set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1) # CLI11 is 
 
 add_executable(heddle-transformer-outputs transformer_outputs.cpp)
 target_link_libraries(heddle-transformer-outputs PRIVATE heddle)
+
+add_executable(heddle-transport-outputs transport_outputs.cpp)
+target_link_libraries(heddle-transport-outputs PRIVATE heddle)
