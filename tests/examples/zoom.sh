@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+. "$(dirname "$0")/common"
+
+# Three scales that guess have a loss of 3 log(10) + 0.1 = 7.008.
+"$bin/zoom" --steps 1 --out before
+metric before test_loss 'x > 7'
+"$bin/zoom" --steps 300 --out after
+metric after test_loss 'x < 7'
+[[ $(grep -c '<image' after/boxes.svg) == 12 && $(grep -c '<path' after/boxes.svg) == 24 ]]
+# It stops after an odd step, so the proposers have the next turn.
+resumes 3 8 "$bin/zoom" --batch-size 4
