@@ -8,3 +8,6 @@ add_executable(heddle-transformer-outputs transformer_outputs.cpp)
 target_link_libraries(heddle-transformer-outputs PRIVATE heddle)
 add_executable(heddle-attention-outputs attention_outputs.cpp)
 target_link_libraries(heddle-attention-outputs PRIVATE heddle)
+
+add_executable(heddle-transport-outputs transport_outputs.cpp)
+target_link_libraries(heddle-transport-outputs PRIVATE heddle)
