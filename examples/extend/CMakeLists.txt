@@ -1,0 +1,10 @@
+# Each file here extends the library from outside it, checks itself, and prints what it shows.
+file(GLOB extensions CONFIGURE_DEPENDS *.cpp)
+foreach(extension IN LISTS extensions)
+  cmake_path(GET extension STEM name)
+  add_executable(extend-${name} ${extension})
+  target_link_libraries(extend-${name} PRIVATE heddle::heddle)
+  if(HEDDLE_BUILD_TESTS)
+    add_test(NAME extend-${name} COMMAND extend-${name})
+  endif()
+endforeach()
