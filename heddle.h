@@ -3,6 +3,7 @@
 
 #include <heddle/autograd/attention/attend.h>
 #include <heddle/autograd/attention/linear.h>
+#include <heddle/autograd/dot.h>
 #include <heddle/autograd/elementwise.h>
 #include <heddle/autograd/gradcheck.h>
 #include <heddle/autograd/graph.h>
@@ -16,8 +17,10 @@
 #include <heddle/autograd/ops/matmul.h>
 #include <heddle/autograd/ops/norm.h>
 #include <heddle/autograd/ops/reduce.h>
+#include <heddle/autograd/ops/sample.h>
 #include <heddle/autograd/ops/softmax.h>
 #include <heddle/autograd/ops/sort.h>
+#include <heddle/autograd/recompute.h>
 #include <heddle/nn/attention/multihead.h>
 #include <heddle/nn/attention/softmax.h>
 #include <heddle/nn/attention/variants.h>
@@ -33,6 +36,7 @@
 #include <heddle/nn/layers/functions.h>
 #include <heddle/nn/layers/init.h>
 #include <heddle/nn/layers/linear.h>
+#include <heddle/nn/layers/list.h>
 #include <heddle/nn/layers/norm.h>
 #include <heddle/nn/layers/sequential.h>
 #include <heddle/nn/module.h>
@@ -41,9 +45,12 @@
 #include <heddle/nn/optim/optimizer.h>
 #include <heddle/nn/optim/schedule.h>
 #include <heddle/nn/optim/sgd.h>
+#include <heddle/nn/parallel/data_parallel.h>
+#include <heddle/nn/train/boxes.h>
 #include <heddle/nn/train/chart.h>
 #include <heddle/nn/train/checkpoint.h>
 #include <heddle/nn/train/heat_map.h>
+#include <heddle/nn/train/matches.h>
 #include <heddle/nn/train/mean.h>
 #include <heddle/nn/train/progress.h>
 #include <heddle/nn/train/safetensors.h>
@@ -54,6 +61,9 @@
 #include <heddle/nn/transformer/positions.h>
 #include <heddle/nn/transformer/prune.h>
 #include <heddle/nn/transformer/stack.h>
+#include <heddle/nn/transport/matching.h>
+#include <heddle/nn/transport/sinkhorn.h>
+#include <heddle/nn/vision/zoom.h>
 #include <heddle/tensor/queue.h>
 #include <heddle/tensor/random.h>
 #include <heddle/tensor/tensor.h>

@@ -199,6 +199,7 @@ void Tensor::backward(const Tensor& upstream, BackwardOptions options) const {
   const Tensor first = first_gradient("backward", *this, upstream);
   // A leaf may end up holding this very tensor, so it must not be one that the caller can assign to.
   BackwardPass({}, options.retain_graph).run(*this, upstream.defined() ? first.clone() : first);
+  if (after_backward() != nullptr) after_backward()();
 }
 
 std::vector<Tensor> grad(const Tensor& output, TensorList inputs, const GradOptions& options) {
@@ -214,6 +215,11 @@ std::vector<Tensor> grad(const Tensor& output, TensorList inputs, const GradOpti
     if (gradients[i].defined() && !options.create_graph) gradients[i] = gradients[i].detach();
   }
   return gradients;
+}
+
+std::function<void()>& after_backward() {
+  thread_local std::function<void()> hook;
+  return hook;
 }
 
 const std::vector<std::weak_ptr<Node>>& leaves_last_reached() { return last_reached; }

@@ -67,6 +67,9 @@ inline Leaf* leaf_of(const Tensor& tensor) {
   return node != nullptr && node->is_leaf ? static_cast<Leaf*>(node) : nullptr;
 }
 
+// If it is set, this thread calls it at the end of each backward().
+std::function<void()>& after_backward();
+
 // The leaves that this thread's last backward() reached, and that no optimizer lists.
 const std::vector<std::weak_ptr<Node>>& leaves_last_reached();
 

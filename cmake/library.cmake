@@ -25,12 +25,27 @@ list(FILTER sources EXCLUDE REGEX /backends/cuda/nvidia/)
 add_library(heddle ${sources})
 add_library(heddle::heddle ALIAS heddle)
 target_compile_features(heddle PUBLIC cxx_std_20)
-target_include_directories(heddle PUBLIC ${PROJECT_BINARY_DIR}/include)
+target_include_directories(heddle PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
+                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_target_properties(heddle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_include_directories(heddle SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(heddle PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS}
                              PUBLIC Threads::Threads)
 target_include_directories(heddle SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${PCRE2_INCLUDE_DIR})
 target_link_libraries(heddle PRIVATE ${ISAL_LIBRARY} ${PCRE2_LIBRARY})
+
+set(heddle_packages fmt hwy nlohmann_json ZLIB) # whose targets the library links
+
+if(HEDDLE_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI COMPONENTS CXX QUIET)
+endif()
+if(MPI_CXX_FOUND)
+  message(STATUS "Heddle: MPI ${MPI_CXX_VERSION}")
+  set_source_files_properties(nn/parallel/world.cpp PROPERTIES COMPILE_DEFINITIONS "HEDDLE_HAS_MPI;${MPI_CXX_COMPILE_DEFINITIONS}"
+                              COMPILE_OPTIONS "-isystem$<JOIN:${MPI_CXX_INCLUDE_DIRS},;-isystem>")
+  target_link_libraries(heddle PRIVATE -Wl,--push-state,--as-needed ${MPI_CXX_LIBRARIES} -Wl,--pop-state)
+endif()
 
 # The loops are compiled for AVX-512, AVX2, SSE4, NEON and plain C++. Scalable vectors cannot be kept in arrays, and
 # the further x86 targets add nothing for floats. Only an fma that the source spells out may round once.

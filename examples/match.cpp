@@ -2,10 +2,6 @@
 // views, then optimal transport with dustbins. With --warehouses, it solves a plain transport problem instead.
 #include <fmt/format.h>
 #include <heddle/heddle.h>
-#include <heddle/nn/layers/list.h>
-#include <heddle/nn/train/matches.h>
-#include <heddle/nn/transport/matching.h>
-#include <heddle/nn/transport/sinkhorn.h>
 
 #include <cmath>
 

@@ -2,9 +2,6 @@
 // few pixels and chooses the square that the next one sees. Nothing tells it where the objects are.
 #include <fmt/format.h>
 #include <heddle/heddle.h>
-#include <heddle/nn/layers/list.h>
-#include <heddle/nn/train/boxes.h>
-#include <heddle/nn/vision/zoom.h>
 
 #include <array>
 

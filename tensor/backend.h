@@ -43,6 +43,9 @@ class Backend {
   virtual std::unique_ptr<Stream> open_stream() = 0;
 };
 
+// Whether a variable such as HEDDLE_IMMEDIATE is set, and not to 0.
+bool set_in_environment(const char* name);
+
 // Defined in backends/. Throws, saying why, if the device cannot run here.
 Backend& backend_for(Device device);
 

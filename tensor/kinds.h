@@ -2,6 +2,7 @@
 // Operands are listed as inputs -> outputs. They may have any strides unless they are called dense.
 #pragma once
 
+#include <heddle/tensor/group.h>
 #include <heddle/tensor/program.h>
 
 #include <array>
@@ -157,12 +158,18 @@ struct LinearAttention {
   bool operator==(const LinearAttention&) const = default;
 };
 
+// For training in several processes. Dense f32 or f64 x -> dense y, the sum of x over the group.
+struct AllReduce {
+  std::shared_ptr<Group> group;
+  bool operator==(const AllReduce&) const = default;
+};
+
 }  // namespace heddle::kind
 
 namespace heddle {
 
 using Kind = std::variant<kind::Map, kind::Reduce, kind::Matmul, kind::Gather, kind::ScatterAdd, kind::Scan, kind::Sort,
                           kind::Softmax, kind::CrossEntropy, kind::LayerNorm, kind::Convolution, kind::Pool,
-                          kind::Attention, kind::LinearAttention>;
+                          kind::Attention, kind::LinearAttention, kind::AllReduce>;
 
 }  // namespace heddle

@@ -256,11 +256,6 @@ Queue& own_queue() {
   return *queue;
 }
 
-bool set_in_environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
-}
-
 void throw_if_nan(const char* name, TensorList outputs) {
   const DetectNan not_while_reading(false);
   for (const Tensor& output : outputs) {
@@ -272,6 +267,11 @@ void throw_if_nan(const char* name, TensorList outputs) {
 }
 
 }  // namespace
+
+bool set_in_environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
 
 Modes& modes() {
   thread_local Modes modes{.immediate = set_in_environment("HEDDLE_IMMEDIATE"),

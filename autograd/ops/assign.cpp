@@ -7,6 +7,8 @@
 namespace heddle {
 namespace {
 
+thread_local AssignJournal* innermost_journal = nullptr;
+
 Tensor copy_of(const char* name, const Tensor& x, const Layout& layout, DType dtype) {
   Tensor result = Tensor::allocate_as(layout, {dtype, x.device()});
   enqueue_copy(name, result, x);
@@ -17,6 +19,11 @@ Layout dense_like(const Tensor& x) { return Layout::dense(x.shape(), x.layout().
 
 }  // namespace
 
+AssignJournal::AssignJournal(Entries& entries) : entries_(entries), outer_(innermost_journal) {
+  innermost_journal = this;
+}
+AssignJournal::~AssignJournal() { innermost_journal = outer_; }
+
 void begin_assign(const char* op, const Tensor& target) {
   require(!target.layout().is_broadcast() && !target.storage()->counts,
           "{}: the target is a broadcast view, whose elements share memory; clone() it first", op);
@@ -24,6 +31,9 @@ void begin_assign(const char* op, const Tensor& target) {
           "{}: the target has a history, which the write would not be part of; use NoGrad, or build the result with "
           "where, cat or scatter_add",
           op);
+  for (AssignJournal* journal = innermost_journal; journal != nullptr && leaf_of(target) != nullptr;
+       journal = journal->outer_)
+    journal->entries_.emplace_back(target, target.detach().clone());
   ++target.storage()->version;
 }
 

@@ -11,4 +11,19 @@ void begin_assign(const char* op, const Tensor& target);
 // `source`, or a copy if it shares storage with a target. A plan drops the copy when writing in place is safe.
 Tensor apart_from(const Tensor& source, TensorList targets);
 
+// While it lives, each parameter or buffer that this thread assigns to is listed, with a copy of what it held.
+class AssignJournal {
+ public:
+  using Entries = std::vector<std::pair<Tensor, Tensor>>;
+  explicit AssignJournal(Entries& entries);
+  AssignJournal(const AssignJournal&) = delete;
+  AssignJournal& operator=(const AssignJournal&) = delete;
+  ~AssignJournal();
+
+ private:
+  friend void begin_assign(const char* op, const Tensor& target);
+  Entries& entries_;
+  AssignJournal* outer_;
+};
+
 }  // namespace heddle

@@ -3,6 +3,7 @@
 #include <heddle/backends/cpu/kernels.h>
 #include <heddle/backends/cpu/pool.h>
 #include <heddle/backends/plan/cache.h>
+#include <heddle/backends/profile.h>
 #include <heddle/backends/reference/reference.h>
 
 namespace heddle::cpu {
@@ -33,8 +34,11 @@ class CpuStream : public Stream {
     }
     lend_scratch(scratch_);
     const Frame frame{addresses_, batch.offsets, batch.scalars, *this};
+    const bool timed = profile::is_on();
     for (size_t i = 0; i < plan.launches.size(); ++i) {
+      const double start = timed ? profile::now() : 0;
       if (!fault || !plan.launches[i].assigns()) prepared.kernels[i](frame);
+      if (timed) profile::add_kernel(std::array{&plan.launches[i]}, start);
     }
   }
 

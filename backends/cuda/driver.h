@@ -2,7 +2,7 @@
 // and run every other line of the backend without one.
 #pragma once
 
-#include <heddle/tensor/dtype.h>
+#include <heddle/tensor/group.h>
 
 #include <functional>
 #include <memory>
@@ -47,7 +47,14 @@ struct SortCall {
   int64_t rows, length;
 };
 
-using LibraryCall = std::variant<ProductCall, ScanCall, SortCall>;
+// x -> its sum over the group's GPUs, in f32 or f64.
+struct AllReduceCall {
+  std::shared_ptr<Group> group;
+  DType dtype;
+  int64_t count;
+};
+
+using LibraryCall = std::variant<ProductCall, ScanCall, SortCall, AllReduceCall>;
 
 class Routine {
  public:

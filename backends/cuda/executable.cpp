@@ -1,6 +1,9 @@
 // Turns a plan into tasks, works out their words on each run, and gives them to the driver or to a graph.
 #include <heddle/backends/cuda/executable.h>
 #include <heddle/backends/cuda/lower.h>
+#include <heddle/backends/plan/describe.h>
+#include <heddle/backends/profile.h>
+#include <heddle/tensor/check.h>
 
 #include <numeric>
 #include <set>
@@ -52,7 +55,12 @@ Executable::Executable(Gpu& gpu, FaultFlag flag, plan::Plan made) : Prepared(std
     for (const Step& step : task.steps) sources.push_back(step.routine != nullptr ? slot_copy_source() : step.source);
     can_fault_ = can_fault_ || task.can_fault;
   }
-  step_count_ = sources.size();
+  for (size_t i = 0; i < sources.size() && plan::prints_plans(); ++i)
+    fmt::print(stderr, "kernel {}:\n{}", i, sources[i]);
+  // NCCL needs every rank to capture a sum if one does, and ranks may repeat their plans at different times.
+  const auto sums = [](const Launch& launch) { return std::holds_alternative<kind::AllReduce>(launch.kind); };
+  suits_a_graph_ = sources.size() >= kMinStepsForGraph && !profile::is_on() &&
+                   std::none_of(plan.launches.begin(), plan.launches.end(), sums);
   gpu.load(sources);
   placements_ = plan::schedule(plan, work, kBranches);
   bind_steps();
@@ -97,7 +105,7 @@ void Executable::bind_steps() {
       always_needs_table_ = always_needs_table_ || !step.table.empty();
     }
   }
-  if (always_needs_table_ || step_count_ >= kMinStepsForGraph) table_ = Block(gpu_, 8 * std::ssize(words_));
+  if (always_needs_table_ || suits_a_graph_) table_ = Block(gpu_, 8 * std::ssize(words_));
   values_.resize(words_.size());
   changes_.resize(words_.size());
 }
@@ -110,7 +118,7 @@ bool Executable::run(const Batch& batch) {
   }
   evaluate_words(batch);
   watch_for_changes();
-  Graph* graph = runs_ == kRunsBeforeGraph && step_count_ >= kMinStepsForGraph ? select_graph() : nullptr;
+  Graph* graph = runs_ == kRunsBeforeGraph && suits_a_graph_ ? select_graph() : nullptr;
 
   if ((always_needs_table_ || (graph != nullptr && any_changes_)) && values_ != uploaded_) {
     gpu_.uploader.send(table_.data(), values_.data(), table_.bytes());
@@ -120,8 +128,16 @@ bool Executable::run(const Batch& batch) {
     graph->run(kMainLane);
     return true;
   }
-  for (const std::vector<Bound>& task : bound_) {
-    for (const Bound& bound : task) issue(bound, kMainLane, false);
+  const auto time_when_idle = [&] {
+    gpu_.driver->wait_for(kMainLane);
+    return profile::now();
+  };
+  for (size_t i = 0; i < tasks_.size(); ++i) {
+    const double start = profile::is_on() ? time_when_idle() : 0;
+    for (const Bound& bound : bound_[i]) issue(bound, kMainLane, false);
+    if (!profile::is_on()) continue;
+    time_when_idle();
+    profile::add_kernel(tasks_[i].launches, start);
   }
   return false;
 }

@@ -54,7 +54,7 @@ class Executable : public plan::Prepared {
   std::vector<plan::Placement> placements_;  // one a task
   std::vector<std::vector<Bound>> bound_;    // likewise
   int64_t workspace_bytes_ = 0;
-  size_t step_count_ = 0;
+  bool suits_a_graph_ = false;
   bool can_fault_ = false;
   bool always_needs_table_ = false;
 

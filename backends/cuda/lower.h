@@ -20,6 +20,11 @@ void lower(const kind::Pool& pool, const Launch& launch, Task& task);
 void lower(const kind::Attention& attention, const Launch& launch, Task& task);
 void lower(const kind::LinearAttention& attention, const Launch& launch, Task& task);
 
+inline void lower(const kind::AllReduce& sum, const Launch& launch, Task& task) {
+  const Operand& x = launch.inputs[0];
+  task.add_library_call(AllReduceCall{sum.group, x.dtype, x.shape().numel()}, {x}, {launch.outputs[0]});
+}
+
 // Assigns that do not touch each other's tensors: one task, and one kernel, for all that have the same program.
 std::vector<Task> lower_updates(Gpu& gpu, std::span<const Launch> updates);
 

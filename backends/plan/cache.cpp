@@ -1,6 +1,10 @@
 // The cache compares and never hashes: a loop finds its plan at the front, and other plans differ early, in the
 // number or the sizes of their buffers.
 #include <heddle/backends/plan/cache.h>
+#include <heddle/backends/plan/describe.h>
+#include <heddle/backends/profile.h>
+
+#include <cstdio>
 
 namespace heddle::plan {
 namespace {
@@ -27,17 +31,20 @@ bool all_equal(const std::vector<T>& a, std::span<const T> b, Same... same) {
 }  // namespace
 
 Prepared& Cache::find(const Batch& batch) {
+  const double start = profile::is_on() ? profile::now() : 0;
   const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
     return all_equal(entry.prepared->plan.buffers, batch.buffers) &&
            all_equal(entry.launches, batch.launches, same_launch);
   });
-  if (found != entries_.end()) {
+  const bool hit = found != entries_.end();
+  if (hit) {
     ++stats_.hits;
     entries_.splice(entries_.begin(), entries_, found);
   } else {
     count_miss(batch);
     insert(batch);
   }
+  if (profile::is_on()) profile::add_plan_search(hit, start);
   Prepared& prepared = *entries_.front().prepared;
   stats_.launches += std::ssize(batch.launches);
   stats_.kernels += std::ssize(prepared.plan.launches);
@@ -67,7 +74,9 @@ void Cache::count_miss(const Batch& batch) {
 }
 
 void Cache::insert(const Batch& batch) {
-  entries_.push_front({{batch.launches.begin(), batch.launches.end()}, prepare_(make_plan(batch, policy_))});
+  Plan plan = make_plan(batch, policy_);
+  if (prints_plans()) std::fputs(describe(batch, plan).c_str(), stderr);
+  entries_.push_front({{batch.launches.begin(), batch.launches.end()}, prepare_(std::move(plan))});
   launches_kept_ += batch.launches.size();
   for (; entries_.size() > kMaxPlans || launches_kept_ > kMaxLaunchesKept; entries_.pop_back()) {
     launches_kept_ -= entries_.back().launches.size();

@@ -93,6 +93,10 @@ class Kernels {
     }
   }
 
+  void operator()(const kind::AllReduce& sum) {
+    sum.group->sum(frame_.data(in_[0]), frame_.data(out_[0]), in_[0].shape().numel(), in_[0].dtype);
+  }
+
   void operator()(const kind::Sort& sort) {
     const int64_t length = in_[0].shape().back();
     const int64_t kept = out_[0].shape().back();

@@ -101,6 +101,8 @@ struct DataLoader::State {
   const Device device;
   LoaderPosition position;
   bool resuming = false;
+  int64_t part = 0, parts = 1;
+  double share = 1;
   Tensor scale, shift;
   std::optional<Buckets> buckets;
 
@@ -144,9 +146,13 @@ struct DataLoader::Iterator::Pass {
     if (state->options.shuffle) shuffle_batches(order, at.batch_size, random);
   }
 
+  int64_t size_of_batch(int64_t batch) const { return std::min(at.batch_size, at.samples - batch * at.batch_size); }
+  int64_t start_of_part(int64_t batch, int64_t number) const { return size_of_batch(batch) * number / parts; }
+  int64_t size_of_part(int64_t batch) const { return start_of_part(batch, part + 1) - start_of_part(batch, part); }
+
   std::span<const int64_t> samples_of(int64_t batch) const {
-    const int64_t first = batch * at.batch_size;
-    return std::span(order).subspan(first, std::min(at.batch_size, at.samples - first));
+    return std::span(order).subspan(batch * at.batch_size + start_of_part(batch, part),
+                                    std::max<int64_t>(size_of_part(batch), 1));
   }
 
   void pick(int64_t batch) {
@@ -224,6 +230,7 @@ struct DataLoader::Iterator::Pass {
     }
     Samples batch = fetch();
     if (state->buckets) batch = state->buckets->cut(batch, samples_of(at.batch));
+    state->share = static_cast<double>(size_of_part(at.batch)) / static_cast<double>(size_of_batch(at.batch));
     ++at.batch;
     state->position = at;
     return {state->presented(batch.inputs), std::move(batch.targets)};
@@ -232,6 +239,7 @@ struct DataLoader::Iterator::Pass {
   std::shared_ptr<State> state;
   LoaderPosition at;
   std::vector<int64_t> order;
+  int64_t part = state->part, parts = state->parts;
   // These two belong to whichever thread forms the batches.
   std::vector<Pick> picks;
   HostBatch formed;
@@ -260,6 +268,14 @@ DataLoader::DataLoader(int64_t count, SampleFunction sample, const LoaderOptions
 
 int64_t DataLoader::size() const { return state_->size(); }
 LoaderPosition DataLoader::position() const { return state_->position; }
+double DataLoader::share() const { return state_->share; }
+
+void DataLoader::shard(int part, int parts) {
+  require(part >= 0 && part < parts, "DataLoader: there is no part {} of {}", part, parts);
+  state_->part = part;
+  state_->parts = parts;
+  state_->share = 1.0 / parts;
+}
 
 void DataLoader::check(const LoaderPosition& position) const {
   const LoaderPosition& own = state_->position;

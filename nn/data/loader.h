@@ -71,6 +71,11 @@ class DataLoader {
   // Batches in one pass.
   int64_t size() const;
 
+  // From the next loop on, it hands out only this part of each batch. A part with no sample of its own borrows one.
+  void shard(int part, int parts);
+  // How much of the last batch that part was.
+  double share() const;
+
   LoaderPosition position() const;
   // Makes the next loop go on from there.
   void seek(const LoaderPosition& position);

@@ -1,6 +1,7 @@
 // Stacks of layers, and the encoder-decoder that torch.nn.Transformer is.
 #pragma once
 
+#include <heddle/autograd/recompute.h>
 #include <heddle/nn/transformer/added_tokens.h>
 #include <heddle/nn/transformer/layer_drop.h>
 #include <heddle/nn/transformer/layers.h>
@@ -12,6 +13,7 @@ struct StackOptions {
   bool final_norm = true;
   double layer_drop = 0;          // the chance that a training step skips a layer
   bool learn_drop_rates = false;  // each layer learns a chance of its own, and layer_drop is their mean
+  bool recompute = false;  // keep each layer's input and not its activations, at the cost of a second forward pass
 };
 
 template <class Layer>
@@ -19,7 +21,7 @@ class Stack : public Prunable {
  public:
   // Each layer starts from weights of its own.
   Stack(int64_t width, int64_t heads, int64_t depth, const StackOptions& options = {})
-      : Prunable(depth, options.layer_drop, options.learn_drop_rates) {
+      : Prunable(depth, options.layer_drop, options.learn_drop_rates), recompute_(options.recompute) {
     for (TransformerOptions own = options.layer; (own.layer = std::ssize(layers)) < depth;)
       layers.push_back(add("layers." + std::to_string(own.layer), Layer(width, heads, own)));
     if (const int64_t count = options.layer.attention.traits.added_tokens; count > 0)
@@ -33,19 +35,25 @@ class Stack : public Prunable {
 
  protected:
   Tensor run(const Tensor& x, const Context& context,
-             const std::function<Tensor(const Layer&, const Tensor&, const Context&)>& call) const {
+             const std::function<Tensor(const Tensor&, const Layer&, const Context&)>& call) const {
     const auto all = [&](const Tensor& tokens, const Context& own) {
-      return run_layers(tokens, [&](int64_t i, const Tensor& h) { return call(layers[i], h, own); });
+      const bool twice = recompute_ && own.cache == nullptr && own.weights == nullptr;
+      return run_layers(tokens, [&](int64_t i, const Tensor& h) {
+        return twice ? recompute(call, h, layers[i], own) : call(h, layers[i], own);
+      });
     };
     const Tensor y = added_tokens ? (*added_tokens)(x, context, all) : all(x, context);
     return norm ? (*norm)(y) : y;
   }
+
+ private:
+  bool recompute_;
 };
 
 struct TransformerEncoder : Stack<TransformerEncoderLayer> {
   using Stack::Stack;
   Tensor operator()(const Tensor& x, const Context& context = {}) const {
-    return run(x, context, [](const auto& layer, const Tensor& h, const Context& own) { return layer(h, own); });
+    return run(x, context, [](const Tensor& h, const auto& layer, const Context& own) { return layer(h, own); });
   }
 };
 
@@ -53,7 +61,7 @@ struct TransformerDecoder : Stack<TransformerDecoderLayer> {
   using Stack::Stack;
   Tensor operator()(const Tensor& x, const Tensor& memory, const Context& context = {.causal = true}) const {
     return run(x, context,
-               [&](const auto& layer, const Tensor& h, const Context& own) { return layer(h, memory, own); });
+               [memory](const Tensor& h, const auto& layer, const Context& own) { return layer(h, memory, own); });
   }
 };
 

@@ -155,6 +155,7 @@ class NvidiaDriver : public Driver {
       return std::make_unique<CubRoutine<ScanCall>>(*scan, stream_of_);
     if (const auto* sort = std::get_if<SortCall>(&call))
       return std::make_unique<CubRoutine<SortCall>>(*sort, stream_of_);
+    if (const auto* sum = std::get_if<AllReduceCall>(&call)) return prepare_nccl(*sum, stream_of_);
     if (products_ == nullptr) products_ = open_cublaslt(stream_of_, capability_);
     return products_->prepare(std::get<ProductCall>(call));
   }

@@ -1,4 +1,4 @@
-// What the backend expects of cuBLASLt and CUB, as the contracts in driver.h give it.
+// What the backend expects of cuBLASLt, CUB and NCCL, as the contracts in driver.h give it.
 #include <heddle/tensor/check.h>
 
 #include <cmath>
@@ -62,6 +62,10 @@ void run(const cuda::SortCall& call, std::span<void* const> addresses) {
     static_cast<std::uint64_t*>(addresses[2])[i] = keys[order[i]];
     static_cast<std::int32_t*>(addresses[3])[i] = static_cast<const std::int32_t*>(addresses[1])[order[i]];
   }
+}
+
+void run(const cuda::AllReduceCall& call, std::span<void* const> addresses) {
+  call.group->sum(addresses[0], addresses[1], call.count, call.dtype);
 }
 
 }  // namespace

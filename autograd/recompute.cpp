@@ -1,0 +1,118 @@
+// The function is recorded as usual, only to learn which older tensors its graph reaches. That graph is then dropped,
+// and one node stands for it, with those tensors as its inputs.
+#include <heddle/autograd/node.h>
+#include <heddle/autograd/ops/assign.h>
+#include <heddle/autograd/recompute.h>
+#include <heddle/tensor/check.h>
+#include <heddle/tensor/random.h>
+
+#include <map>
+#include <set>
+#include <utility>
+
+namespace heddle {
+namespace {
+
+// One run of the function, with its graph cut loose from everything older.
+struct Run {
+  Run(const Tensor& x, const std::function<Tensor(const Tensor&)>& function) {
+    const std::uint64_t first = Node("recompute").order;
+    {
+      const AssignJournal journal(overwritten);
+      output = function(x);
+    }
+    // A view of its own, in case the function returned an older tensor.
+    output = with_gradient("recompute", output, {output}, {}, [](Backward& b) { b.give(0, b.grad()); });
+    if (!output.requires_grad()) return;
+    std::map<std::pair<Node*, int>, size_t> known;
+    std::set<Node*> seen;
+    for (std::vector<Node*> nodes{output.origin().node.get()}; !nodes.empty();) {
+      Node& node = *nodes.back();
+      nodes.pop_back();
+      for (const Node::Saved& entry : node.saved) {
+        if (entry.tensor.defined()) versions.emplace_back(entry.tensor.storage(), entry.version);
+      }
+      for (Node::Edge& edge : node.inputs) {
+        Node* input = edge.origin.node.get();
+        if (input == nullptr) continue;
+        if (input->order > first && !input->is_leaf) {
+          if (seen.insert(input).second) nodes.push_back(input);
+          continue;
+        }
+        const auto [entry, fresh] = known.try_emplace({input, edge.origin.output}, sources.size());
+        if (fresh) add_source(edge);
+        edge.origin = stand_ins[entry->second].origin();
+      }
+    }
+  }
+
+  // Neither tensor ever has values.
+  void add_source(const Node::Edge& edge) {
+    const Tensor empty = Tensor::allocate(edge.shape, {edge.dtype, output.device()});
+    sources.emplace_back(empty.detach()).origin() = edge.origin;
+    stand_ins.push_back(empty.detach().requires_grad_());
+  }
+
+  Tensor output;
+  std::vector<Tensor> sources, stand_ins;
+  std::vector<std::pair<std::weak_ptr<Storage>, int64_t>> versions;
+  AssignJournal::Entries overwritten;
+};
+
+// Puts the thread, and the buffers that the first run assigned to, back as they were before that run.
+class Rewind {
+ public:
+  Rewind(const Modes& modes_then, const Generator& generator_then, const AssignJournal::Entries& overwritten)
+      : modes_(std::exchange(modes(), modes_then)), generator_(std::exchange(generator(), generator_then)) {
+    for (auto entry = overwritten.rbegin(); entry != overwritten.rend(); ++entry) {
+      latest_.emplace_back(entry->first, entry->first.detach().clone());
+      entry->first.assign(entry->second);
+    }
+  }
+  Rewind(const Rewind&) = delete;
+  Rewind& operator=(const Rewind&) = delete;
+  ~Rewind() {
+    modes() = modes_;
+    generator() = generator_;
+  }
+
+  void restore_buffers() const {
+    for (auto entry = latest_.rbegin(); entry != latest_.rend(); ++entry) entry->first.assign(entry->second);
+  }
+
+ private:
+  Modes modes_;
+  Generator generator_;
+  AssignJournal::Entries latest_;
+};
+
+}  // namespace
+
+Tensor recompute_from(const Tensor& x, const std::function<Tensor(const Tensor&)>& function) {
+  if (!modes().record_gradients) return function(x);
+  const Generator random = generator();
+  Run run(x, function);
+  for (const auto& [buffer, before] : run.overwritten)
+    std::erase_if(run.versions,
+                  [&, &buffer = buffer](const auto& entry) { return entry.first.lock() == buffer.storage(); });
+  auto rule = [function, random, switches = modes(), versions = std::move(run.versions),
+               overwritten = std::move(run.overwritten)](Backward& b) {
+    require(!b.recorded(), "backward: recompute has no second derivative");
+    for (const auto& [weak, version] : versions) {
+      const std::shared_ptr<Storage> storage = weak.lock();
+      require(storage == nullptr || storage->version == version,
+              "backward: a tensor that recompute's function reads has been assigned to since; assign after backward");
+    }
+    const Rewind rewind(switches, random, overwritten);
+    const Run again(b.saved(0), function);
+    require(std::ssize(again.sources) == b.input_count() && again.output.shape() == b.grad().shape(),
+            "backward: recompute's function did something else the second time");
+    const std::vector<Tensor> gradients = grad(again.output, again.stand_ins, {.upstream = b.grad()});
+    modes().record_gradients = false;
+    rewind.restore_buffers();
+    for (int i = 0; i < b.input_count(); ++i) b.give(i, gradients[i]);
+  };
+  return with_gradient("recompute", run.output.detach(), run.sources, {x}, std::move(rule));
+}
+
+}  // namespace heddle

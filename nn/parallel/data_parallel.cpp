@@ -1,0 +1,101 @@
+// The sums over ranks are launches like any other, so they run in the step's plan, between backward and the update.
+#include <heddle/autograd/node.h>
+#include <heddle/autograd/ops/create.h>
+#include <heddle/autograd/ops/join.h>
+#include <heddle/autograd/ops/math.h>
+#include <heddle/nn/parallel/data_parallel.h>
+#include <heddle/tensor/check.h>
+#include <heddle/tensor/launch.h>
+#include <heddle/tensor/random.h>
+
+namespace heddle::parallel {
+namespace {
+
+// Large enough that a sum's latency is small beside its transfer.
+constexpr int64_t kBucketElements = int64_t{1} << 22;
+
+}  // namespace
+
+bool any(Group& group, bool value) {
+  const float own = value ? 1 : 0;
+  float count = 0;
+  group.sum(&own, &count, 1, DType::f32);
+  return count > 0;
+}
+
+std::string broadcast(Group& group, std::string text) {
+  size_t size = text.size();
+  group.broadcast(&size, sizeof size);
+  text.resize(size);
+  group.broadcast(text.data(), std::ssize(text));
+  return text;
+}
+
+DataParallel::DataParallel(const nn::Module& model, data::DataLoader& loader, std::shared_ptr<Group> group)
+    : parameters_(model.parameters()), loader_(loader), group_(std::move(group)) {
+  if (group_->size == 1) return;
+  require(after_backward() == nullptr, "DataParallel: this thread has one already");
+  const std::string summary = model.summary();
+  require(broadcast(*group_, summary) == summary, "DataParallel: the model of rank {} is not that of rank 0",
+          group_->rank);
+  for (const auto& [name, kept] : model.state_dict()) {
+    std::vector<std::byte> bytes(kept.numel() * size_of(kept.dtype()));
+    kept.read(bytes.data(), kept.dtype(), kept.numel());
+    group_->broadcast(bytes.data(), std::ssize(bytes));
+    kept.detach().assign(Tensor::from_host(bytes.data(), kept.shape(), kept.options()));
+  }
+  group_->broadcast(&generator(), sizeof(Generator));
+  data::LoaderPosition position = loader.position();
+  group_->broadcast(&position, sizeof position);
+  if (position != loader.position()) loader.seek(position);
+  loader.shard(group_->rank, group_->size);
+  after_backward() = [this] { average(); };
+}
+
+DataParallel::~DataParallel() {
+  if (group_->size == 1) return;
+  after_backward() = nullptr;
+  loader_.shard(0, 1);
+}
+
+// The shares add up to 1, so a gradient that an earlier pass has averaged already stays as it is.
+void DataParallel::average() {
+  if (!last_sum_.expired()) flush();  // or this rank might come to the next call before a sum that others wait in
+  // A branch may have left a parameter without a gradient on some ranks only.
+  std::vector<float> own;
+  for (const Tensor& parameter : parameters_) own.push_back(leaf_of(parameter)->has_grad() ? 1 : 0);
+  std::vector<float> ranks(own.size());
+  group_->sum(own.data(), ranks.data(), std::ssize(own), DType::f32);
+
+  std::vector<Tensor> bucket;
+  int64_t elements = 0;
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    if (ranks[i] == 0) continue;
+    bucket.push_back(parameters_[i]);
+    elements += parameters_[i].numel();
+    if (elements < kBucketElements) continue;
+    average(std::exchange(bucket, {}));
+    elements = 0;
+  }
+  if (!bucket.empty()) average(bucket);
+}
+
+void DataParallel::average(const std::vector<Tensor>& bucket) {
+  std::vector<Tensor> parts;
+  std::vector<int64_t> sizes;
+  for (const Tensor& parameter : bucket) {
+    const Tensor gradient = leaf_of(parameter)->dense_grad(parameter.shape());
+    parts.push_back((gradient.defined() ? gradient : zeros_like(parameter)).to(widened(parameter.dtype())).flatten() *
+                    loader_.share());
+    sizes.push_back(parameter.numel());
+  }
+  const Tensor own = cat(parts);
+  const Tensor sum = Tensor::allocate(own.shape(), own.options());
+  enqueue("DataParallel", kind::AllReduce{group_}, {own}, {sum});
+  last_sum_ = sum.storage();
+  parts = split(sum, sizes);
+  for (size_t i = 0; i < bucket.size(); ++i)
+    bucket[i].set_grad(parts[i].reshape(bucket[i].shape()).to(bucket[i].dtype()));
+}
+
+}  // namespace heddle::parallel

@@ -1,0 +1,39 @@
+// Data-parallel training: each process takes a share of every batch, and all make the same update.
+#pragma once
+
+#include <heddle/nn/data/loader.h>
+#include <heddle/nn/module.h>
+#include <heddle/tensor/group.h>
+
+namespace heddle::parallel {
+
+// The processes that mpirun started, or a group of one without it. Call it before the first op: it shares a machine's
+// cores out among its ranks. If the program ends with a status other than 0, so does the whole job.
+const std::shared_ptr<Group>& world();
+
+// Whether it is true on any rank. No rank returns before all have called.
+bool any(Group& group, bool value);
+// Rank 0's text, on every rank.
+std::string broadcast(Group& group, std::string text);
+
+// While it lives, backward() on this thread ends by averaging the model's gradients over the ranks, each weighted by
+// its share of the loader's batch. A loss that is a mean over samples then trains as it would in one process.
+class [[nodiscard]] DataParallel {
+ public:
+  // Every rank takes rank 0's weights, generator and place in the data.
+  DataParallel(const nn::Module& model, data::DataLoader& loader, std::shared_ptr<Group> group = world());
+  DataParallel(const DataParallel&) = delete;
+  DataParallel& operator=(const DataParallel&) = delete;
+  ~DataParallel();
+
+ private:
+  void average();
+  void average(const std::vector<Tensor>& bucket);
+
+  std::vector<Tensor> parameters_;
+  data::DataLoader loader_;
+  std::shared_ptr<Group> group_;
+  std::weak_ptr<Storage> last_sum_;
+};
+
+}  // namespace heddle::parallel

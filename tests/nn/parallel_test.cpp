@@ -1,0 +1,100 @@
+// Data-parallel training, with threads as the ranks. tests/examples/parallel.sh does it with MPI.
+#include <barrier>
+#include <cstring>
+#include <future>
+
+#include "support/everywhere.h"
+
+namespace heddle::test {
+namespace {
+
+constexpr int kRanks = 3;
+
+struct Meeting {
+  std::barrier<> barrier{kRanks};
+  std::array<const void*, kRanks> shown{};
+};
+
+struct ThreadGroup : Group {
+  ThreadGroup(Meeting& meeting, int number) : meeting(meeting) { std::tie(rank, size) = std::pair(number, kRanks); }
+
+  template <class Read>
+  void exchange(const void* own, const Read& read) {
+    meeting.shown.at(rank) = own;
+    meeting.barrier.arrive_and_wait();
+    read();
+    meeting.barrier.arrive_and_wait();
+  }
+  void sum(const void* values, void* sums, int64_t count, DType dtype) override {
+    exchange(values, [&] {
+      for (int64_t i = 0; i < count; ++i) {
+        double total = 0;
+        for (const void* other : meeting.shown) total += Scalar::load(other, dtype, i).real();
+        Scalar(total).store(sums, dtype, i);
+      }
+    });
+  }
+  void broadcast(void* data, int64_t bytes) override {
+    exchange(data, [&] { return rank > 0 ? std::memcpy(data, meeting.shown[0], bytes) : data; });
+  }
+
+  Meeting& meeting;
+};
+
+// Every other rank is this one's twin.
+struct Twins : Group {
+  Twins() { size = 2; }
+  void sum(const void* values, void* sums, int64_t count, DType dtype) override {
+    for (int64_t i = 0; i < count; ++i) Scalar(2 * Scalar::load(values, dtype, i).real()).store(sums, dtype, i);
+  }
+  void broadcast(void* /*data*/, int64_t /*bytes*/) override {}
+};
+
+// Eleven samples in batches of 5 leave a last batch of 1, so that two ranks have nothing in it.
+std::vector<Tensor> train(const std::shared_ptr<Group>& group) {
+  manual_seed(1);
+  const data::Samples samples{randint(0, 6, {11}), randn({11, 2})};
+  manual_seed(group->rank);
+  data::DataLoader loader(samples, {.batch_size = 5, .shuffle = true});
+  const nn::Sequential model{nn::Embedding(6, 4, {.sparse = true}), nn::Tanh(), nn::Linear(4, 2)};
+  optim::SGD optimizer(model.parameters(), {.lr = 0.1, .momentum = 0.9});
+  const parallel::DataParallel together(model, loader, group);
+  for (int epoch = 0; epoch < 2; ++epoch) {
+    for (const auto& [inputs, targets] : loader) {
+      for (int pass = 0; pass < 2; ++pass) mse_loss(model(inputs), targets + pass).backward();
+      optim::clip_grad_norm(model.parameters(), 1);
+      optimizer.step();
+    }
+  }
+  return model.parameters();
+}
+
+}  // namespace
+
+TEST_CASE("ranks train as one process does on the whole batch", "[parallel]") {
+  Meeting meeting;
+  std::vector<std::future<std::vector<Tensor>>> ranks;
+  for (int rank = 0; rank < kRanks; ++rank)
+    ranks.push_back(std::async(std::launch::async, train, std::make_shared<ThreadGroup>(meeting, rank)));
+  const std::vector<Tensor> first = ranks[0].get();
+  CHECK(matches(first, train(parallel::world()), {.ulps = 32}));
+  for (int rank = 1; rank < kRanks; ++rank) CHECK(matches(ranks[rank].get(), first, kSameBits));
+}
+
+TEST_CASE("each device sums gradients within its plan", "[parallel]") {
+  everywhere([](Device device) {
+    const nn::Linear model(1, 1, {.bias = false});
+    model.weight.assign(0);
+    model.to(device);
+    data::DataLoader loader({ones({12, 1}), ones({12, 1})}, {.batch_size = 2, .device = device});
+    optim::SGD optimizer(model.parameters(), {.lr = 1});
+    const parallel::DataParallel together(model, loader, std::make_shared<Twins>());
+    for (const data::Samples& batch : loader) {
+      model(batch.inputs).mean().backward();
+      optimizer.step();
+    }
+    CHECK(holds(model.weight, {-6}));
+  });
+}
+
+}  // namespace heddle::test
