@@ -9,11 +9,14 @@
 namespace heddle::data {
 namespace {
 
-bool holds_tokens(const Tensor& rows) { return rows.dim() == 2 && rows.size(1) > 0 && !is_floating(rows.dtype()); }
+bool holds_tokens(const Tensor& rows) {
+  return (rows.dim() == 2 || rows.dim() == 3) && rows.size(1) > 0 && !is_floating(rows.dtype());
+}
 
 std::vector<int64_t> rounded_lengths(const Tensor& rows, const BucketOptions& options) {
   if (!holds_tokens(rows)) return std::vector<int64_t>(rows.size(0));
-  const Tensor ends = where(rows != options.padding, arange(rows.size(1), rows.device()) + 1, 1).amax(1);
+  const Tensor real = rows != options.padding;
+  const Tensor ends = where(rows.dim() == 3 ? real.any(2) : real, arange(rows.size(1), rows.device()) + 1, 1).amax(1);
   std::vector<int64_t> lengths = ends.to_vector<int64_t>();
   for (int64_t& length : lengths)
     length = std::min(((length - 1) / options.multiple + 1) * options.multiple, rows.size(1));
@@ -29,7 +32,8 @@ Tensor cut_to_longest(const Tensor& rows, const std::vector<int64_t>& lengths, s
 }  // namespace
 
 Buckets::Buckets(const Samples& samples, const BucketOptions& options) {
-  require(holds_tokens(samples.inputs), "DataLoader: by_length needs integer inputs of shape (N, length), not {} {}",
+  require(holds_tokens(samples.inputs),
+          "DataLoader: by_length needs integer inputs of shape (N, length) or (N, length, ids), not {} {}",
           samples.inputs.dtype(), samples.inputs.shape());
   require(options.multiple > 0, "DataLoader: the multiple {} is not positive", options.multiple);
   inputs_ = rounded_lengths(samples.inputs, options);

@@ -24,7 +24,7 @@ struct Sample {
 };
 using SampleFunction = std::function<Sample(int64_t index)>;
 
-// Of token sequences, (N, length), that are padded on the right.
+// Of token sequences, (N, length), that are padded on the right. A token may have several ids: (N, length, ids).
 struct BucketOptions {
   int64_t padding = 0;   // the token
   int64_t multiple = 2;  // lengths are rounded up to this: a larger one gives fewer shapes to plan, and more padding

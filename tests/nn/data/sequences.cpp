@@ -84,6 +84,12 @@ TEST_CASE("batches by length are cut to their longest sample, rounded up") {
   CHECK(test::holds(targets, {7}));
 }
 
+TEST_CASE("a token with several ids is padding only if all of them are") {
+  const Tensor tokens = tensor({{1, 2}, {0, 3}, {0, 0}, {4, 0}, {0, 0}, {0, 0}}).reshape({2, 3, 2});
+  const DataLoader loader({tokens, arange(2)}, {.by_length = {{.multiple = 1}}});
+  CHECK(pass(loader) == std::vector<Ints>{{4, 0, 1, 1}, {1, 2, 0, 3, 1, 2}});
+}
+
 TEST_CASE("shuffled batches by length hold every token once, waste little, and resume") {
   manual_seed(3);
   const Tensor lengths = randint(1, 20, {403});
