@@ -97,7 +97,7 @@ void train_demo(const example::Flags& flags) {
   while (run.next_epoch()) {
     for (auto [source, target] : loader) {
       optimizer.zero_grad();
-      const Tensor loss = model.loss(source, target);
+      const Tensor loss = model.loss(source, target, 0);
       loss.backward();
       optimizer.step();
       if (!run.step(loss, target.size(0))) break;
