@@ -57,7 +57,9 @@
 #include <heddle/nn/train/scores.h>
 #include <heddle/nn/train/tensorboard.h>
 #include <heddle/nn/transformer/generate.h>
+#include <heddle/nn/transformer/mask_predict.h>
 #include <heddle/nn/transformer/patches.h>
+#include <heddle/nn/transformer/pointer.h>
 #include <heddle/nn/transformer/positions.h>
 #include <heddle/nn/transformer/prune.h>
 #include <heddle/nn/transformer/stack.h>

@@ -18,7 +18,8 @@ struct Settings {
   std::string preset = "tiny", from, prompt, attention = "full";
   int64_t layers = kUnset, heads = kUnset, width = kUnset, length = kUnset, tokens = 300, top_k = 0;
   double dropout = kUnset, layerdrop = kUnset, temperature = 0.8, top_p = 1;
-  bool learn_rates = false;
+  int64_t accumulate = 1;
+  bool learn_rates = false, recompute = false;
 };
 
 struct Recipe {
@@ -52,19 +53,21 @@ Recipe choose_recipe(const Settings& settings) {
 }
 
 struct Gpt : nn::Module {
-  Gpt(const GptShape& shape, const attention::Variant& attention, double layer_drop, bool learn_drop_rates)
+  Gpt(const GptShape& shape, const Settings& settings)
       : tokens(add("tokens", nn::Embedding(shape.vocabulary, shape.width))),
         positions(add("positions", nn::LearnedPositions(shape.length, shape.width))),
         drop(add("drop", nn::Dropout(shape.dropout))),
-        blocks(add("blocks", nn::TransformerEncoder(shape.width, shape.heads, shape.layers,
-                                                    {.layer = {.hidden = 4 * shape.width,
-                                                               .dropout = shape.dropout,
-                                                               .hidden_dropout = 0,
-                                                               .activation = nn::Activation::gelu_tanh,
-                                                               .norm_first = true,
-                                                               .attention = attention},
-                                                     .layer_drop = layer_drop,
-                                                     .learn_drop_rates = learn_drop_rates}))) {
+        blocks(add("blocks",
+                   nn::TransformerEncoder(shape.width, shape.heads, shape.layers,
+                                          {.layer = {.hidden = 4 * shape.width,
+                                                     .dropout = shape.dropout,
+                                                     .hidden_dropout = 0,
+                                                     .activation = nn::Activation::gelu_tanh,
+                                                     .norm_first = true,
+                                                     .attention = attention::by_name(settings.attention, shape.length)},
+                                           .layer_drop = settings.layerdrop != kUnset ? settings.layerdrop : 0,
+                                           .learn_drop_rates = settings.learn_rates,
+                                           .recompute = settings.recompute}))) {
     // GPT-2's 0.02 suits its width of 768, and is scaled here, because a narrow layer learns slowly from it.
     // The branches that add to the residual stream start smaller, so that its size does not grow with the depth.
     const double usual = 0.02 * std::sqrt(768 / static_cast<double>(shape.width));
@@ -133,8 +136,20 @@ void show_pruning(const Gpt& model, const Tensor& ids, int64_t length, const dat
   blocks.keep_all();
 }
 
+// Gradients add up, so a batch that is too large for memory can go through in parts. Returns its loss.
+Tensor backward_in_parts(const Gpt& model, const data::Samples& batch, int64_t parts) {
+  const std::vector<Tensor> targets = chunk(batch.targets, parts);
+  std::vector<Tensor> losses;
+  for (const Tensor& inputs : chunk(batch.inputs, parts)) {
+    const double share = static_cast<double>(inputs.size(0)) / static_cast<double>(batch.inputs.size(0));
+    losses.emplace_back(model.loss({inputs, targets[losses.size()]}) * share).backward();
+  }
+  return stack(losses).detach().sum();
+}
+
 // Returns the run's folder.
-std::string learn(const Gpt& model, const Tensor& ids, const Recipe& recipe, bool prune, example::Flags flags) {
+std::string learn(const Gpt& model, const Tensor& ids, const Recipe& recipe, const Settings& settings,
+                  example::Flags flags) {
   const int64_t held_out = ids.numel() / 10;
   if (held_out <= recipe.window) {
     throw Error(fmt::format("the text has {} tokens, and a --length of {} needs at least {}", ids.numel(),
@@ -163,14 +178,13 @@ std::string learn(const Gpt& model, const Tensor& ids, const Recipe& recipe, boo
   while (run.next_epoch()) {
     for (const data::Samples& batch : loader) {
       optimizer.zero_grad();
-      const Tensor loss = model.loss(batch);
-      loss.backward();
+      const Tensor loss = backward_in_parts(model, batch, settings.accumulate);
       optim::clip_grad_norm(weights, 1);
       optimizer.step();
       if (!run.step(loss, batch.inputs.size(0))) break;
     }
   }
-  if (prune) show_pruning(model, ids.slice(0, -held_out), recipe.window, in_order);
+  if (settings.layerdrop != kUnset) show_pruning(model, ids.slice(0, -held_out), recipe.window, in_order);
   return run.path("");
 }
 
@@ -194,6 +208,7 @@ void run_gpt(const example::Flags& flags, const Settings& settings) {
   if (settings.tokens < 0 || settings.top_k < 0 || !(settings.temperature >= 0))
     throw Error("--tokens, --top-k and --temperature must be 0 or more");
   if (!(settings.top_p > 0 && settings.top_p <= 1)) throw Error("--top-p must be in (0, 1]");
+  if (settings.accumulate < 1) throw Error("--accumulate must be 1 or more");
   Recipe recipe = choose_recipe(settings);
   const std::string text = flags.data.empty() ? "" : data::read_text(flags.data);
   if (!flags.data.empty() && text.empty()) throw Error(flags.data + " is empty");
@@ -212,13 +227,11 @@ void run_gpt(const example::Flags& flags, const Settings& settings) {
   nn::Tokens prompt = tokenizer->encode(settings.prompt);
   if (prompt.empty()) prompt = {end.value_or(ids.empty() ? 0 : ids.front())};
 
-  const Gpt model(recipe.shape, attention::by_name(settings.attention, recipe.shape.length),
-                  settings.layerdrop != kUnset ? settings.layerdrop : 0, settings.learn_rates);
+  const Gpt model(recipe.shape, settings);
   if (!settings.from.empty()) model.load_state_dict(example::read_gpt2_weights(settings.from));
   if (ids.empty() && !flags.weights.empty()) load(flags.weights, model);
   model.to(flags.device);
-  const std::string folder =
-      ids.empty() ? flags.out : learn(model, tensor(ids), recipe, settings.layerdrop != kUnset, flags);
+  const std::string folder = ids.empty() ? flags.out : learn(model, tensor(ids), recipe, settings, flags);
 
   model.eval();
   const NoGrad no_grad;
@@ -260,6 +273,8 @@ int main(int argc, char** argv) {
           {"--attention", &settings.attention, example::kAttentionHelp},
           {"--layerdrop", &settings.layerdrop, "Skip layers at this rate, even 0, and then prune to each depth"},
           {"--learn-rates", &settings.learn_rates, "Learn a rate for each layer, with --layerdrop as their mean"},
+          {"--accumulate", &settings.accumulate, "Take each batch in this many parts, to save memory"},
+          {"--recompute", &settings.recompute, "Run each layer again in the backward pass, to save memory"},
           {"--prompt", &settings.prompt, "The text to go on from"},
           {"--tokens", &settings.tokens, "How many tokens to write"},
           {"--temperature", &settings.temperature, "Higher is more varied; 0 takes the likeliest token"},

@@ -155,6 +155,7 @@ int main(int argc, char** argv) {
                   {"--width", &settings.model.width, "Of the model"},
                   {"--heads", &settings.model.heads, "Of each attention layer"},
                   {"--layers", &settings.model.layers, "Of the encoder, and of the decoder"},
+                  {"--attention", &settings.model.attention, example::kAttentionHelp},
                   {"--dropout", &settings.model.dropout, "Its rate"}}};
   return example::main(argc, argv, program, [&](const example::Flags& flags) {
     if (settings.search.beams < 1) throw Error("--beams must be 1 or more");

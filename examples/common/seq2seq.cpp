@@ -9,13 +9,14 @@
 
 namespace example {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Seq2SeqOptions, width, heads, layers, dropout)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Seq2SeqOptions, width, heads, layers, dropout, attention)
 
 namespace {
 
 using namespace heddle;
 
 constexpr size_t kDecodedTogether = 64;
+constexpr int64_t kMaxLength = 512;  // for the variants of attention that have a limit
 
 const Seq2SeqOptions& checked(const Seq2SeqOptions& options) {
   require(options.width > 0 && options.layers > 0, "the width {} and the layers {} must both be positive",
@@ -54,10 +55,11 @@ Seq2Seq::Seq2Seq(data::Vocabulary source, data::Vocabulary target, const Seq2Seq
       source_(add("source", nn::Embedding(source_vocabulary.size(), options.width))),
       target_(add("target", nn::Embedding(target_vocabulary.size(), options.width))),
       positions_(add("positions", nn::SinusoidalPositions())),
-      body_(add(
-          "body",
-          nn::Transformer(options.width, options.heads, options.layers, options.layers,
-                          {.layer = {.hidden = 2 * options.width, .dropout = options.dropout, .norm_first = true}}))) {
+      body_(add("body", nn::Transformer(options.width, options.heads, options.layers, options.layers,
+                                        {.layer = {.hidden = 2 * options.width,
+                                                   .dropout = options.dropout,
+                                                   .norm_first = true,
+                                                   .attention = attention::by_name(options.attention, kMaxLength)}}))) {
   // Small weights that embed() scales up learn faster, and the target's can then serve as the output layer.
   for (const Tensor& weight : {source_.weight, target_.weight}) weight.assign(weight / std::sqrt(options.width));
 }

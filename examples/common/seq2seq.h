@@ -26,6 +26,7 @@ struct Seq2SeqOptions {
   std::int64_t heads = 8;
   std::int64_t layers = 3;  // of the encoder, and of the decoder
   double dropout = 0.1;
+  std::string attention = "full";  // of self-attention, by name
 };
 
 // All of a model but its weights. It is saved as JSON.

@@ -68,10 +68,11 @@ struct TransformerDecoder : Stack<TransformerDecoderLayer> {
 struct Transformer : Module {
   Transformer(int64_t width, int64_t heads, int64_t encoder_depth, int64_t decoder_depth,
               const StackOptions& options = {})
-      : encoder(add("encoder", TransformerEncoder(width, heads, encoder_depth, options))),
-        decoder(add("decoder", TransformerDecoder(width, heads, decoder_depth, options))) {
-    for (const Tensor& weight : parameters()) {
-      if (weight.dim() > 1) weight.assign(init::xavier_uniform(weight.shape()));
+      : encoder(add("encoder", TransformerEncoder(width, heads, encoder_depth, for_side(options, false)))),
+        decoder(add("decoder", TransformerDecoder(width, heads, decoder_depth, for_side(options, true)))) {
+    for (const auto& [name, weight] : named_parameters()) {
+      if (weight.dim() > 1 && name.find(".mechanism.") == std::string::npos)
+        weight.assign(init::xavier_uniform(weight.shape()));
     }
   }
 
@@ -82,6 +83,13 @@ struct Transformer : Module {
 
   TransformerEncoder encoder;
   TransformerDecoder decoder;
+
+ private:
+  // A variant with one form serves the side that it can, and the other side's attention is full.
+  static StackOptions for_side(StackOptions options, bool causal) {
+    if (!options.layer.attention.has_form(causal)) options.layer.attention = {};
+    return options;
+  }
 };
 
 }  // namespace heddle::nn
