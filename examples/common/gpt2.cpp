@@ -5,6 +5,7 @@
 #include <heddle/nn/train/safetensors.h>
 #include <heddle/tensor/check.h>
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 namespace example {
@@ -43,7 +44,12 @@ StateDict read_gpt2_weights(const std::string& folder) {
                                                                    {"attn.c_proj.", "self_attn.out_proj."},
                                                                    {"mlp.c_fc.", "linear1."},
                                                                    {"mlp.c_proj.", "linear2."}};
-  const Safetensors file = load_safetensors(folder + "/model.safetensors");
+  // An older folder has only a pickle, and the loader's error says how to convert that.
+  std::string path = folder + "/model.safetensors";
+  for (const char* older : {"/pytorch_model.safetensors", "/pytorch_model.bin"}) {
+    if (!std::filesystem::exists(path) && std::filesystem::exists(folder + older)) path = folder + older;
+  }
+  const Safetensors file = load_safetensors(path);
   StateDict weights;
   for (auto [theirs, weight] : file.tensors) {
     // Some files also hold the causal masks, and a copy of the tied embedding.

@@ -19,6 +19,7 @@ class InputFile {
  public:
   InputFile(const char* op, const std::string& path);
 
+  const std::string& path() const { return path_; }
   std::int64_t size() const { return size_; }
   // The next `count` bytes. It throws, before allocating, if the file does not hold them.
   std::string read(std::int64_t count);

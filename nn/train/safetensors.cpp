@@ -1,10 +1,11 @@
 // The file is the header's length in 8 bytes, a JSON header that gives each tensor's dtype, shape and range of bytes,
 // then those ranges end to end. Numbers are little-endian.
 #include <heddle/nn/data/files.h>
+#include <heddle/nn/data/foreign.h>
+#include <heddle/nn/data/stored.h>
 #include <heddle/nn/train/safetensors.h>
 #include <heddle/tensor/check.h>
 
-#include <cmath>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
@@ -13,28 +14,18 @@ namespace {
 
 using nlohmann::json;
 
-static_assert(std::endian::native == std::endian::little);
 constexpr int64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr const char* kMetadata = "__metadata__";
 
-// In the order of DType.
-constexpr std::array<std::string_view, 7> kDTypeNames{"BOOL", "U8", "I32", "I64", "BF16", "F32", "F64"};
+// In the order of data::Element.
+constexpr std::array<std::string_view, 15> kDTypeNames{"BOOL", "U8",  "I32", "I64", "BF16", "F32",     "F64",    "I8",
+                                                       "I16",  "U16", "U32", "U64", "F16",  "F8_E4M3", "F8_E5M2"};
 
 struct Entry {
   std::string name;
-  Shape shape;
-  DType dtype = DType::f32;
-  bool half = false;  // F16 in the file
+  data::Stored stored;
   int64_t begin = 0, end = 0;
 };
-
-float from_half(std::uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const auto fraction = static_cast<float>(bits & 1023);
-  float magnitude = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
-  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
-  return bits >= 0x8000 ? -magnitude : magnitude;
-}
 
 bool is_size_list(const json& list) {
   return list.is_array() && std::all_of(list.begin(), list.end(), [](const json& size) {
@@ -49,34 +40,13 @@ Entry parse_entry(const std::string& path, const std::string& name, json& fields
   require(fields["shape"].size() <= Shape::kMaxRank, "load: '{}' in {} has more than {} dimensions", name, path,
           Shape::kMaxRank);
   const std::string dtype = fields["dtype"];
-  Entry entry{
-      .name = name, .half = dtype == "F16", .begin = fields["data_offsets"][0], .end = fields["data_offsets"][1]};
-  const auto known =
-      std::find(kDTypeNames.begin(), kDTypeNames.end(), entry.half ? "F32" : dtype) - kDTypeNames.begin();
+  const auto known = std::find(kDTypeNames.begin(), kDTypeNames.end(), dtype) - kDTypeNames.begin();
   require(known < std::ssize(kDTypeNames), "load: '{}' in {} is {}, which Heddle does not read", name, path, dtype);
-  entry.dtype = static_cast<DType>(known);
-
-  int64_t bytes = entry.half ? 2 : size_of(entry.dtype);
-  bool overflow = false;
-  for (const int64_t size : fields["shape"]) {
-    entry.shape.push_back(size);
-    overflow = overflow || __builtin_mul_overflow(bytes, size, &bytes);
-  }
-  require(!overflow && bytes == entry.end - entry.begin, "load: '{}' in {} has {} bytes, which does not fit {} {}",
-          name, path, entry.end - entry.begin, dtype, entry.shape);
+  Entry entry{name, {static_cast<data::Element>(known)}, fields["data_offsets"][0], fields["data_offsets"][1]};
+  for (const int64_t size : fields["shape"]) entry.stored.shape.push_back(size);
+  require(entry.stored.bytes() == entry.end - entry.begin, "load: '{}' in {} has {} bytes, which does not fit {} {}",
+          name, path, entry.end - entry.begin, dtype, entry.stored.shape);
   return entry;
-}
-
-Tensor decode(const Entry& entry, std::string bytes) {
-  if (entry.dtype == DType::boolean) {
-    for (char& byte : bytes) byte = byte != 0 ? 1 : 0;
-  }
-  if (!entry.half) return Tensor::from_host(bytes.data(), entry.shape, {entry.dtype});
-  std::vector<float> values(bytes.size() / 2);
-  for (size_t i = 0; i < values.size(); ++i) {
-    values[i] = from_half(std::bit_cast<std::uint16_t>(std::array{bytes[2 * i], bytes[2 * i + 1]}));
-  }
-  return Tensor::from_host(values.data(), entry.shape, {entry.dtype});
 }
 
 }  // namespace
@@ -110,24 +80,19 @@ void save_safetensors(const std::string& path, const StateDict& tensors, const M
   const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{text.size()});
   file.write({length.data(), length.size()});
   file.write(text);
-  for (const auto& [name, tensor] : ordered) {
-    std::string bytes(tensor.numel() * size_of(tensor.dtype()), '\0');
-    tensor.read(bytes.data(), tensor.dtype(), tensor.numel());
-    file.write(bytes);
-  }
+  for (const auto& [name, tensor] : ordered) file.write(data::bytes_of(tensor));
   file.commit();
 }
 
 Safetensors load_safetensors(const std::string& path) {
+  data::refuse_foreign("load", path);
   data::InputFile file("load", path);
   const std::string start = file.read(8);
   int64_t length = 0;
   std::memcpy(&length, start.data(), 8);
   if (length < 0 || length > std::min(file.size() - 8, kMaxHeaderBytes)) {
-    require(!start.starts_with("PK\3\4") && !start.starts_with("\x80\2"),
-            "load: {} is a zip file or a pickle; convert it in Python with "
-            "safetensors.torch.save_file(torch.load(OLD), NEW)",
-            path);
+    require(!start.starts_with("\x93NUMPY") && !start.starts_with("PK\3\4"),
+            "load: {} is not a safetensors file; read NumPy's files with load_npy or load_npz", path);
     fail("load: {} is cut short or not a safetensors file: its header claims {} of its {} bytes", path,
          static_cast<std::uint64_t>(length), file.size());
   }
@@ -156,7 +121,10 @@ Safetensors load_safetensors(const std::string& path) {
   const int64_t held = file.size() - 8 - length;
   require(end == held, "load: {} is {}: its tensors need {} bytes, and it holds {}", path,
           end > held ? "cut short" : "too long", end, held);
-  for (const Entry& entry : entries) result.tensors[entry.name] = decode(entry, file.read(entry.end - entry.begin));
+  data::require_memory(held, "load: " + path);
+  const auto read = [&](int64_t count) { return file.read(count); };
+  for (const Entry& entry : entries)
+    result.tensors[entry.name] = entry.stored.decode(read, message("load: '{}' in {}", entry.name, path));
   return result;
 }
 

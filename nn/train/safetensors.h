@@ -14,7 +14,7 @@ using Metadata = std::map<std::string, std::string>;
 void save_safetensors(const std::string& path, const StateDict& tensors, const Metadata& metadata = {});
 
 struct Safetensors {
-  StateDict tensors;  // on the CPU, with F16 as f32
+  StateDict tensors;  // on the CPU, with the dtypes that Heddle lacks widened to i32, i64 or f32
   Metadata metadata;
 };
 

@@ -244,7 +244,7 @@ TEST_CASE("IDX files, plain or gzipped") {
   damaged[damaged.size() - 6] ^= 1;
   CHECK_THROWS_WITH(read(damaged), says("damaged"));
   CHECK_THROWS_WITH(read(labels + "x"), says("holds more"));
-  CHECK_THROWS_WITH(read("\0\0\x08\2\x7F\0\0\0\x7F\0\0\0\1"s), says("cut short") && says("holds 1"));
+  CHECK_THROWS_WITH(read("\0\0\x08\2\x7F\0\0\0\0\1\0\0\1"s), says("cut short") && says("holds 1"));
   CHECK_THROWS_WITH(read("\0\0\x08\3"s + std::string(12, '\xFF')), says("impossible"));
   CHECK_THROWS_WITH(read("plain text"), says("not an IDX file"));
 

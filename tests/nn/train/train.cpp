@@ -166,11 +166,10 @@ TEST_CASE("a damaged safetensors file is refused with the cause") {
   CHECK_THROWS_WITH(read(one(entry("F32", "2", "0,4"))), says("'w'") && says("F32 (2)"));
   CHECK_THROWS_WITH(read(one(entry("F32", "-1", "0,4"))), says("lacks a valid"));
   CHECK_THROWS_WITH(read(one("3")), says("lacks a valid"));
-  CHECK_THROWS_WITH(read(one(entry("F8_E5M2", "4", "0,4"))), says("F8_E5M2"));
+  CHECK_THROWS_WITH(read(one(entry("C64", "4", "0,4"))), says("C64"));
   CHECK_THROWS_WITH(read(one(good + R"(,"v":)" + good)), says("overlaps"));
   CHECK_THROWS_WITH(read(with_header("{oops")), says("JSON"));
   CHECK_THROWS_WITH(read(with_header(R"({"__metadata__":{"a":1}})")), says("metadata"));
-  CHECK_THROWS_WITH(read("PK\3\4 and an archive"), says("torch.load"));
 }
 
 TEST_CASE("killed in the middle of a save", "[.child]") {

@@ -1,0 +1,90 @@
+// Elements that Heddle has no dtype for become the narrowest dtype that holds all of their values.
+#include <heddle/nn/data/stored.h>
+#include <heddle/tensor/backend.h>
+#include <heddle/tensor/check.h>
+
+#include <cmath>
+#include <cstring>
+
+namespace heddle::data {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+// In the order of Element.
+constexpr std::array<int64_t, 15> kWidths{1, 1, 4, 8, 2, 4, 8, 1, 2, 2, 4, 8, 2, 1, 1};
+
+// IEEE's half: 5 bits of exponent and 10 of fraction. Shifted into a float, it is too small by the gap in their biases.
+float from_f16(std::uint16_t bits) {
+  const std::uint32_t magnitude = bits & 0x7FFFU;
+  auto value = std::bit_cast<float>((magnitude << 13U) + (112U << 23U));
+  if (magnitude < 0x400) value = static_cast<float>(magnitude) * 0x1p-24F;
+  if (magnitude >= 0x7C00) value = magnitude == 0x7C00 ? INFINITY : NAN;
+  return bits >= 0x8000 ? -value : value;
+}
+
+// The 8-bit floats (Micikevicius et al., 2022). E4M3's bias is 8 less than a half's, and it has no infinity.
+float from_e5m2(std::uint8_t bits) { return from_f16(bits << 8U); }
+float from_e4m3(std::uint8_t bits) {
+  return (bits & 0x7FU) == 0x7F ? NAN : 256 * from_f16((bits & 0x80U) << 8U | (bits & 0x7FU) << 7U);
+}
+
+template <class From, class To, class Convert = std::identity>
+Tensor converted(const std::string& bytes, const Shape& shape, Convert convert = {}) {
+  std::vector<To> values(bytes.size() / sizeof(From));
+  for (size_t i = 0; i < values.size(); ++i) {
+    From value{};
+    std::memcpy(&value, &bytes[i * sizeof(From)], sizeof(From));
+    values[i] = To{convert(value)};
+  }
+  return Tensor::from_host(values.data(), shape, {dtype_of<To>()});
+}
+
+}  // namespace
+
+int64_t Stored::bytes() const {
+  int64_t bound = 8;  // as Shape::checked_numel counts, so that an empty shape cannot hide an impossible one
+  for (const int64_t size : shape) {
+    if (__builtin_mul_overflow(bound, std::max<int64_t>(size, 1), &bound)) return INT64_MAX;
+  }
+  return shape.numel() * kWidths[static_cast<size_t>(element)];
+}
+
+Tensor Stored::decode(const ReadBytes& read, const std::string& where) const {
+  require_memory(bytes(), where);
+  std::string raw = read(bytes());
+  const int64_t width = kWidths[static_cast<size_t>(element)];
+  if (big_endian && width > 1) {
+    for (auto at = raw.begin(); at != raw.end(); at += width) std::reverse(at, at + width);
+  }
+  switch (element) {
+    case Element::boolean: std::transform(raw.begin(), raw.end(), raw.begin(), [](char c) { return c != 0; }); break;
+    case Element::i8: return converted<std::int8_t, std::int32_t>(raw, shape);
+    case Element::i16: return converted<std::int16_t, std::int32_t>(raw, shape);
+    case Element::u16: return converted<std::uint16_t, std::int32_t>(raw, shape);
+    case Element::u32: return converted<std::uint32_t, int64_t>(raw, shape);
+    case Element::u64:
+      return converted<std::uint64_t, int64_t>(raw, shape, [&](std::uint64_t value) {
+        require(value <= INT64_MAX, "{} holds {}, which is too large for i64", where, value);
+        return static_cast<int64_t>(value);
+      });
+    case Element::f16: return converted<std::uint16_t, float>(raw, shape, from_f16);
+    case Element::e4m3: return converted<std::uint8_t, float>(raw, shape, from_e4m3);
+    case Element::e5m2: return converted<std::uint8_t, float>(raw, shape, from_e5m2);
+    default: break;
+  }
+  return Tensor::from_host(raw.data(), shape, {static_cast<DType>(element)});
+}
+
+std::string bytes_of(const Tensor& tensor) {
+  std::string bytes(tensor.numel() * size_of(tensor.dtype()), '\0');
+  tensor.read(bytes.data(), tensor.dtype(), tensor.numel());
+  return bytes;
+}
+
+void require_memory(int64_t bytes, const std::string& where) {
+  const int64_t capacity = backend_for(Device::cpu()).capacity();
+  if (bytes > capacity) fail<OutOfMemory>("{} needs {} bytes, and this machine has {}", where, bytes, capacity);
+}
+
+}  // namespace heddle::data

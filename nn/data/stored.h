@@ -1,0 +1,38 @@
+// Tensors as files store them. The readers of safetensors, NumPy and IDX files parse a header into a Stored, check its
+// bytes() against the file, and only then decode it.
+#pragma once
+
+#include <heddle/tensor/tensor.h>
+
+#include <functional>
+#include <string>
+
+namespace heddle::data {
+
+// The first seven are in the order of DType. The other integers widen to i32 or i64, and the other floats to f32.
+enum class Element : std::uint8_t { boolean, u8, i32, i64, bf16, f32, f64, i8, i16, u16, u32, u64, f16, e4m3, e5m2 };
+
+// The next `count` bytes of a file.
+using ReadBytes = std::function<std::string(int64_t count)>;
+
+struct Stored {
+  Element element = Element::u8;
+  Shape shape{};
+  bool big_endian = false;
+
+  // INT64_MAX, which no file holds, if the shape overflows.
+  int64_t bytes() const;
+  // On the CPU. `where` starts an error's message, as in "load: 'bias' in a.safetensors".
+  Tensor decode(const ReadBytes& read, const std::string& where) const;
+};
+
+// A tensor's elements, row-major and little-endian.
+std::string bytes_of(const Tensor& tensor);
+
+// Throws OutOfMemory if this machine could never hold that much.
+void require_memory(int64_t bytes, const std::string& where);
+
+// Deflate, which gzip, zip and PNG use, cannot expand its input further than this.
+constexpr int64_t kMaxDeflateRatio = 1032;
+
+}  // namespace heddle::data
