@@ -1,8 +1,10 @@
 # The library, heddle::heddle. A new .cpp file in one of its folders needs no change here.
 find_package(fmt REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+find_package(JPEG REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenBLAS CONFIG REQUIRED)
+find_package(PNG REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 # These have no CMake package that is the same on every system.
@@ -11,6 +13,10 @@ find_path(ISAL_INCLUDE_DIR isa-l/crc.h REQUIRED)
 find_library(ISAL_LIBRARY isal REQUIRED)
 find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
+find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
+find_path(ZIP_INCLUDE_DIR zip.h REQUIRED)
+find_library(ZIP_LIBRARY zip REQUIRED)
 
 # Headers sit beside their sources. These links give them their <heddle/...> names.
 set(folders tensor autograd nn backends)
@@ -29,8 +35,11 @@ target_include_directories(heddle PUBLIC ${PROJECT_BINARY_DIR}/include)
 target_include_directories(heddle SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(heddle PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS}
                              PUBLIC Threads::Threads)
-target_include_directories(heddle SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${PCRE2_INCLUDE_DIR})
-target_link_libraries(heddle PRIVATE ${ISAL_LIBRARY} ${PCRE2_LIBRARY})
+target_include_directories(heddle SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${PCRE2_INCLUDE_DIR}
+                           ${UTF8PROC_INCLUDE_DIR} ${ZIP_INCLUDE_DIR} ${JPEG_INCLUDE_DIRS} ${PNG_INCLUDE_DIRS})
+# A program that reads no image or archive should not load their libraries. Not every compiler sees to that unasked.
+target_link_libraries(heddle PRIVATE -Wl,--push-state,--as-needed ${ISAL_LIBRARY} ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY}
+                                     ${ZIP_LIBRARY} ${JPEG_LIBRARY} ${PNG_LIBRARY} -Wl,--pop-state)
 
 # The loops are compiled for AVX-512, AVX2, SSE4, NEON and plain C++. Scalable vectors cannot be kept in arrays, and
 # the further x86 targets add nothing for floats. Only an fma that the source spells out may round once.

@@ -10,6 +10,8 @@
 
 #include <nlohmann/json.hpp>
 #include <queue>
+#include <set>
+#include <sstream>
 
 namespace heddle::data {
 namespace {
@@ -51,10 +53,32 @@ std::u32string byte_spellings() {
   return spellings;
 }
 
+nlohmann::json read_json(const std::string& path) {
+  try {
+    return nlohmann::json::parse(read_text(path));
+  } catch (const nlohmann::json::exception& error) {
+    fail("BpeTokenizer: {} is not a JSON object: {}", path, error.what());
+  }
+}
+
+// A list of merges that is cut short would still parse, and give other ids. It leaves a token that is two others
+// joined, but that no merge makes; a special token such as "<pad>" is not like that.
+void require_all_merges(const std::vector<std::string>& tokens, const std::set<std::string_view>& made,
+                        const std::string& path) {
+  for (size_t id = 0; id < tokens.size(); ++id) {
+    const std::string_view token = tokens[id];
+    if (made.contains(token)) continue;
+    for (size_t cut = 1; cut < token.size(); ++cut) {
+      require(!made.contains(token.substr(0, cut)) || !made.contains(token.substr(cut)),
+              "BpeTokenizer: {} is cut short or belongs to another vocabulary: no merge makes the token {}", path, id);
+    }
+  }
+}
+
 }  // namespace
 
 BpeTokenizer::BpeTokenizer(const std::string& vocabulary, const std::string& merges) {
-  const auto ids = nlohmann::json::parse(read_text(vocabulary), nullptr, false);
+  const auto ids = read_json(vocabulary);
   require(ids.is_object(), "BpeTokenizer: {} is not a JSON object", vocabulary);
   const std::u32string spellings = byte_spellings();
   tokens_.resize(ids.size());
@@ -77,13 +101,25 @@ BpeTokenizer::BpeTokenizer(const std::string& vocabulary, const std::string& mer
   };
   for (size_t byte = 0; byte < 256; ++byte) byte_ids_[byte] = id_of(utf8::utf32to8(spellings.substr(byte, 1)));
   if (ids.contains(kEndOfText)) end_of_text_ = id_of(kEndOfText);
-  int64_t rank = 0;
-  for (const std::string& line : read_lines(merges)) {
-    if (line.starts_with("#version")) continue;
+  std::set<std::string_view> made;
+  for (const int64_t id : byte_ids_) made.insert(tokens_[id]);
+  std::istringstream lines(read_text(merges));
+  int64_t number = 0;  // of the line, which serves as its rank
+  for (std::string line; std::getline(lines, line);) {
+    ++number;
     const std::vector<std::string> pair = split_words(line);
-    require(pair.size() == 2, "BpeTokenizer: '{}' in {} is not two tokens", line, merges);
-    merges_[id_of(pair[0]) * std::ssize(tokens_) + id_of(pair[1])] = {rank++, id_of(pair[0] + pair[1])};
+    if (pair.empty() || pair[0].starts_with("#version")) continue;
+    require(pair.size() == 2, "BpeTokenizer: line {} of {}, '{}', is not two tokens", number, merges, line);
+    const auto known = [&](const std::string& token) {
+      require(ids.contains(token), "BpeTokenizer: {} lacks the token '{}', which line {} of {} needs", vocabulary,
+              token, number, merges);
+      return id_of(token);
+    };
+    const int64_t joined = known(pair[0] + pair[1]);
+    merges_[known(pair[0]) * std::ssize(tokens_) + known(pair[1])] = {number, joined};
+    made.insert(tokens_[joined]);
   }
+  require_all_merges(tokens_, made, merges);
 }
 
 void BpeTokenizer::encode_word(std::string_view word, std::vector<int64_t>& ids) const {

@@ -1,9 +1,11 @@
 // Text is checked and cleaned in one place, read_text, which every other text reader calls.
 #include <heddle/autograd/ops/create.h>
 #include <heddle/nn/data/files.h>
+#include <heddle/nn/data/foreign.h>
 #include <heddle/nn/data/text.h>
 #include <heddle/tensor/check.h>
 #include <utf8.h>
+#include <utf8proc.h>
 
 #include <sstream>
 #include <unordered_map>
@@ -17,18 +19,37 @@ bool is_space(std::uint32_t c) {
          (c >= 0x2000 && c <= 0x200A) || c == 0x2028 || c == 0x2029 || c == 0x202F || c == 0x205F || c == 0x3000;
 }
 
+// Unicode's NFC. Sorting accents takes quadratic time, so a run that is too long to be a word is left as it is.
+std::string composed(std::string_view word) {
+  const auto may_combine = [](unsigned char byte) { return byte >= 0xCC; };  // from U+0300 on
+  if (word.size() > 4096 || std::none_of(word.begin(), word.end(), may_combine)) return std::string(word);
+  utf8proc_uint8_t* bytes = nullptr;
+  const auto size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(word.data()), std::ssize(word), &bytes,
+                                 static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  const std::unique_ptr<void, void (*)(void*)> owner(bytes, std::free);
+  require(size >= 0, "split_words: {}", utf8proc_errmsg(size));
+  return {bytes, bytes + size};
+}
+
 }  // namespace
 
 std::string read_text(const std::string& path) {
+  refuse_foreign("read_text", path);
   const std::string bytes = read_file(path, "read_text");
   require(!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF"), "read_text: {} is UTF-16; save it as UTF-8",
           path);
-  require(bytes.find('\0') == std::string::npos,
-          "read_text: {} holds zero bytes, so it is binary or UTF-16; it must be UTF-8 text", path);
   std::string text;
   text.reserve(bytes.size());
-  for (size_t i = utf8::starts_with_bom(bytes.begin(), bytes.end()) ? 3 : 0; i < bytes.size(); ++i) {
-    if (bytes[i] != '\r' || bytes[i + 1] != '\n') text += bytes[i] == '\r' ? '\n' : bytes[i];
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    // Files that were joined end to end have a byte-order mark at the start of each part.
+    if ((text.empty() || text.back() == '\n') && bytes.compare(i, 3, "\xEF\xBB\xBF") == 0)
+      i += 2;
+    else if (bytes[i] != '\r' || bytes[i + 1] != '\n')
+      text += bytes[i] == '\r' ? '\n' : bytes[i];
+  }
+  if (const auto zero = std::find(text.begin(), text.end(), '\0'); zero != text.end()) {
+    fail("read_text: line {} of {} holds a zero byte, so the file is binary or UTF-16; it must be UTF-8 text",
+         std::count(text.begin(), zero, '\n') + 1, path);
   }
   if (const auto bad = utf8::find_invalid(text.begin(), text.end()); bad != text.end()) {
     fail("read_text: line {} of {} is not UTF-8 (byte 0x{:02X}); save the file as UTF-8",
@@ -54,10 +75,10 @@ std::vector<std::string> split_words(std::string_view text) {
   for (const char* at = start; at != end;) {
     const char* letter = at;
     if (!is_space(utf8::unchecked::next(at))) continue;
-    if (letter != start) words.emplace_back(start, letter);
+    if (letter != start) words.push_back(composed({start, letter}));
     start = at;
   }
-  if (start != end) words.emplace_back(start, end);
+  if (start != end) words.push_back(composed({start, end}));
   return words;
 }
 

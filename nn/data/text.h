@@ -14,7 +14,8 @@ namespace heddle::data {
 std::string read_text(const std::string& path);
 // The lines that are not blank.
 std::vector<std::string> read_lines(const std::string& path);
-// The runs between white space, which includes Unicode's other spaces.
+// The runs between white space, which includes Unicode's other spaces. A letter and a separate accent become
+// one character (NFC), so that a word has one spelling.
 std::vector<std::string> split_words(std::string_view text);
 
 struct VocabularyOptions {

@@ -15,6 +15,12 @@ constexpr std::u32string_view kMarks = U".,;:!?()[]{}\"'‘’‚“”„«»�
 
 bool is_mark(char32_t c) { return kMarks.find(c) != std::u32string_view::npos; }
 
+// Chinese characters and kana, which are written with no spaces.
+bool stands_alone(char32_t c) {
+  return (c >= 0x3040 && c <= 0x30FF) || (c >= 0x3400 && c <= 0x9FFF) || (c >= 0xF900 && c <= 0xFAFF) ||
+         (c >= 0x20000 && c <= 0x3FFFF);
+}
+
 char32_t lowered(char32_t c) {
   static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   require(unicode != nullptr, "tokenize_words: this system lacks the locale C.UTF-8");
@@ -58,8 +64,14 @@ void split_marks(std::u32string_view word, bool ends_sentence, std::vector<std::
 
 std::vector<std::string> tokenize_words(std::string_view text, WordOptions options) {
   std::vector<std::u32string> words;
-  for (const std::string& word : split_words(text))
-    utf8::utf8to32(word.begin(), word.end(), std::back_inserter(words.emplace_back()));
+  for (const std::string& run : split_words(text)) {
+    bool ended = true;
+    for (const char32_t c : utf8::utf8to32(run)) {
+      if (ended || stands_alone(c)) words.emplace_back();
+      words.back() += c;
+      ended = stands_alone(c);
+    }
+  }
   std::vector<std::u32string> pieces;
   for (size_t i = 0; i < words.size(); ++i)
     split_marks(words[i], i + 1 == words.size() || starts_with_capital(words[i + 1]), pieces);

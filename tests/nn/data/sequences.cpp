@@ -38,7 +38,8 @@ std::vector<Ints> pass(const DataLoader& loader) {
 TEST_CASE("tokenize_words takes punctuation off the ends of words") {
   CHECK(tokenized("Hello, world! (It's 2.5 km.)") == "Hello , world ! ( It's 2.5 km . )");
   CHECK(tokenized("It ends. Then J. Doe came, ca. ten times...") == "It ends . Then J. Doe came , ca. ten times ...");
-  CHECK(tokenized("„Größe“\u00A0¿qué? 你好。") == "„ Größe “ ¿ qué ? 你好 。");
+  CHECK(tokenized("„Größe“\u00A0¿qué? 你好。") == "„ Größe “ ¿ qué ? 你 好 。");
+  CHECK(tokenized("我有2.5kg，猫です。 한국어 말") == "我 有 2.5kg ， 猫 で す 。 한국어 말");
   CHECK(tokenized("ÜBER ΑΒΓ Жук. Ärger", {.lower_case = true}) == "über αβγ жук . ärger");
   CHECK(tokenized("?! ; a;") == "? ! ; a ;");
   CHECK(data::tokenize_words(" \r\n").empty());
@@ -63,7 +64,10 @@ TEST_CASE("parallel lines pair up by number") {
   CHECK(read("\xEF\xBB\xBF"
              "eins\r\nvier\r\n\r\n",
              "one\nfour\n") == expected);
-  CHECK(read("eins\nvier\nfünf\n", "one\nfour\n\n") == expected);
+  CHECK(read("eins\rvier\r", "one\nfour\r") == expected);
+  // A blank last line must not make up for one that is missing further up.
+  CHECK_THROWS_WITH(read("eins\nzwei\nvier\n", "one\nfour\n\n"), says("a.de has 3 lines") && says("a.en has 2"));
+  CHECK_THROWS_WITH(read("eins\nzw\rei\ndrei\n", "one\ntwo\nth\rree\n"), says("line 2 of") && says("carriage return"));
   CHECK_THROWS_WITH(read("eins\n\nvier\n", "one\nfour\n"), says("a.de has 3 lines") && says("a.en has 2"));
   CHECK_THROWS_WITH(read("eins\n", "one\nfour\n"), says("a.de has 1 lines") && says("a.en has 2"));
   CHECK_THROWS_WITH(read("", "\n"), says("no pair"));
