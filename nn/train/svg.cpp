@@ -10,12 +10,13 @@ std::string escaped(const std::string& text) {
   std::string valid;
   utf8::replace_invalid(text.begin(), text.end(), std::back_inserter(valid));
   std::string result;
-  for (const char c : valid) {
+  for (const char32_t c : utf8::utf8to32(valid)) {
     switch (c) {
       case '&': result += "&amp;"; break;
       case '<': result += "&lt;"; break;
       case '>': result += "&gt;"; break;
-      default: result += static_cast<unsigned char>(c) < ' ' ? ' ' : c;  // XML has no control characters
+      // XML has no control characters, nor these two.
+      default: utf8::append(c < ' ' || c == 0xFFFE || c == 0xFFFF ? U' ' : c, result);
     }
   }
   return result;
