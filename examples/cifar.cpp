@@ -1,4 +1,4 @@
-// Classifies CIFAR-10 or Fashion-MNIST images, with a plain convolutional network or a small residual one.
+// Classifies CIFAR-10, Fashion-MNIST or your own images, with a plain convolutional network or a small residual one.
 #include <fmt/core.h>
 #include <heddle/heddle.h>
 
@@ -9,13 +9,13 @@ using namespace heddle;
 
 namespace {
 
-nn::Sequential cnn(const Shape& image) {
+nn::Sequential cnn(const Shape& image, int64_t classes) {
   const int64_t features = 64 * (image[1] / 8) * (image[2] / 8);
   // clang-format off
   return nn::Sequential{nn::Conv2d(image[0], 32, 5, {.padding = 2}), nn::MaxPool2d(2),
                         nn::Conv2d(32, 32, 5, {.padding = 2}), nn::MaxPool2d(2),
                         nn::Conv2d(32, 64, 5, {.padding = 2}), nn::MaxPool2d(2),
-                        nn::Flatten(), nn::Linear(features, 64), nn::Linear(64, 10)};
+                        nn::Flatten(), nn::Linear(features, 64), nn::Linear(64, classes)};
   // clang-format on
 }
 
@@ -33,19 +33,19 @@ struct Residual : nn::Module {
 };
 
 // David Page's ResNet-9 at half its width. Scaling the logits down lets it bear a high learning rate.
-nn::Sequential resnet(const Shape& image) {
+nn::Sequential resnet(const Shape& image, int64_t classes) {
   // clang-format off
   return nn::Sequential{conv_block(image[0], 32),
                         conv_block(32, 64), nn::MaxPool2d(2), Residual(64),
                         conv_block(64, 128), nn::MaxPool2d(2),
                         conv_block(128, 256), nn::MaxPool2d(2), Residual(256),
-                        nn::AdaptiveMaxPool2d(1), nn::Flatten(), nn::Linear(256, 10),
+                        nn::AdaptiveMaxPool2d(1), nn::Flatten(), nn::Linear(256, classes),
                         nn::Function("Scale", [](const Tensor& x) { return x * 0.125; })};
   // clang-format on
 }
 
-void train_classifier(const example::Flags& flags, bool residual) {
-  const example::Images images = example::read_images(flags);
+void train_classifier(const example::Flags& flags, bool residual, int64_t image_size) {
+  const example::Images images = example::read_images(flags, image_size);
   // The whole set fits a GPU, so batches are formed and augmented there.
   data::DataLoader loader(images.train.to(flags.device), {.batch_size = flags.batch_size.value_or(64),
                                                           .shuffle = true,
@@ -58,7 +58,8 @@ void train_classifier(const example::Flags& flags, bool residual) {
   fmt::print("{} training and {} test images\n", images.train.targets.numel(), images.test.targets.numel());
 
   const Shape image = images.train.inputs.shape().erasing(0);
-  const nn::Sequential model = residual ? resnet(image) : cnn(image);
+  const int64_t classes = std::ssize(images.classes);
+  const nn::Sequential model = residual ? resnet(image, classes) : cnn(image, classes);
   model.to(flags.device);
   optim::SGD optimizer(model.parameters(),
                        residual ? optim::SGDOptions{.lr = 0.1, .momentum = 0.9, .weight_decay = 5e-4, .nesterov = true}
@@ -67,6 +68,7 @@ void train_classifier(const example::Flags& flags, bool residual) {
   const auto evaluate = [&] { return example::test_classifier(model, test_loader); };
   example::Run run(flags, model, optimizer, loader, {.epochs = 10, .evaluate = evaluate});
   if (residual) optimizer.set_schedule(optim::linear_decay(run.length(), {.warmup = run.length() / 5}));
+  example::save_classes(images, run);
 
   while (run.next_epoch()) {
     for (auto [batch, labels] : loader) {
@@ -88,11 +90,13 @@ void train_classifier(const example::Flags& flags, bool residual) {
 
 int main(int argc, char** argv) {
   std::string model = "cnn";
+  int64_t image_size = example::kImageSize;
   const example::Program program{
       .name = "cifar",
       .about = "Trains a convolutional network to classify small images.",
       .data_help = example::kImagesHelp,
-      .options = {{"--model", &model, "Three plain convolutions, or a residual network", {"cnn", "resnet"}}}};
+      .options = {{"--model", &model, "Three plain convolutions, or a residual network", {"cnn", "resnet"}},
+                  {"--image-size", &image_size, example::kImageSizeHelp}}};
   return example::main(argc, argv, program,
-                       [&](const example::Flags& flags) { train_classifier(flags, model == "resnet"); });
+                       [&](const example::Flags& flags) { train_classifier(flags, model == "resnet", image_size); });
 }

@@ -1,4 +1,4 @@
-// Classifies CIFAR-10 or Fashion-MNIST images with a Vision Transformer (Dosovitskiy et al., 2021).
+// Classifies CIFAR-10, Fashion-MNIST or your own images with a Vision Transformer (Dosovitskiy et al., 2021).
 #include <fmt/core.h>
 #include <heddle/heddle.h>
 
@@ -12,11 +12,11 @@ namespace {
 constexpr int64_t kPatch = 4;
 
 struct Size {
-  int64_t width = 192, heads = 3, layers = 6;
+  int64_t width = 192, heads = 3, layers = 6, image = example::kImageSize;
 };
 
 struct Vit : nn::Module {
-  Vit(const Shape& image, const Size& size)
+  Vit(const Shape& image, int64_t classes, const Size& size)
       : patches(add("patches", nn::PatchEmbedding(image[0], size.width, kPatch))),
         class_token(add("class_token", nn::init::normal({1, 1, size.width}, 0, 0.02))),
         positions(add("positions", nn::LearnedPositions((image[1] / kPatch) * (image[2] / kPatch) + 1, size.width))),
@@ -26,7 +26,7 @@ struct Vit : nn::Module {
                                                            .hidden_dropout = 0,
                                                            .activation = nn::Activation::gelu_tanh,
                                                            .norm_first = true}}))),
-        head(add("head", nn::Linear(size.width, 10))) {}
+        head(add("head", nn::Linear(size.width, classes))) {}
 
   // The class token gathers what it needs from the patches, and the answer is read from it.
   Tensor operator()(const Tensor& images) const {
@@ -43,7 +43,7 @@ struct Vit : nn::Module {
 
 void train_vit(const example::Flags& flags, const Size& size) {
   if (size.width < 1 || size.layers < 1) throw Error("--width and --layers must be 1 or more");
-  const example::Images images = example::read_images(flags);
+  const example::Images images = example::read_images(flags, size.image);
   // The whole set fits a GPU, so batches are formed and augmented there.
   data::DataLoader loader(images.train.to(flags.device), {.batch_size = flags.batch_size.value_or(128),
                                                           .shuffle = true,
@@ -55,12 +55,13 @@ void train_vit(const example::Flags& flags, const Size& size) {
                                      {.batch_size = 128, .mean = images.mean, .std = images.std});
   fmt::print("{} training and {} test images\n", images.train.targets.numel(), images.test.targets.numel());
 
-  const Vit model(images.train.inputs.shape().erasing(0), size);
+  const Vit model(images.train.inputs.shape().erasing(0), std::ssize(images.classes), size);
   model.to(flags.device);
   optim::AdamW optimizer(model.parameters(), {.lr = 0.001, .weight_decay = 0.05});
   example::Run run(flags, model, optimizer, loader,
                    {.epochs = 30, .evaluate = [&] { return example::test_classifier(model, test_loader); }});
   optimizer.set_schedule(optim::cosine_decay(run.length(), {.warmup = run.length() / 10}));
+  example::save_classes(images, run);
 
   while (run.next_epoch()) {
     for (auto [batch, labels] : loader) {
@@ -82,6 +83,7 @@ int main(int argc, char** argv) {
                                  .data_help = example::kImagesHelp,
                                  .options = {{"--width", &size.width, "Of the model"},
                                              {"--heads", &size.heads, "Of each attention layer"},
-                                             {"--layers", &size.layers, "Of the encoder"}}};
+                                             {"--layers", &size.layers, "Of the encoder"},
+                                             {"--image-size", &size.image, example::kImageSizeHelp}}};
   return example::main(argc, argv, program, [&](const example::Flags& flags) { train_vit(flags, size); });
 }

@@ -3,7 +3,9 @@
 
 #include <heddle/nn/data/loader.h>
 
+#include <optional>
 #include <string>
+#include <vector>
 
 namespace heddle::data {
 
@@ -17,5 +19,25 @@ Samples read_mnist(const std::string& folder, Split split);
 
 // One IDX file, plain or gzipped. Its signed bytes and shorts become i32.
 Tensor read_idx(const std::string& path);
+
+struct ImageOptions {
+  std::optional<int64_t> size{};  // scale the middle square to this many pixels a side
+};
+
+// A PNG or JPEG file as red, green and blue, (3, H, W), and as a viewer shows it: upright, and on white.
+Tensor read_image(const std::string& path, ImageOptions options = {});
+
+struct ImageFolderOptions {
+  int64_t size = 32;  // as in ImageOptions
+};
+
+struct ImageFolder {
+  Samples train, test;
+  std::vector<std::string> classes;  // by label
+};
+
+// One subfolder of images for each class. These may stand in train/, and again in test/ or val/.
+// Without a test set, every fifth image of each class is held out.
+ImageFolder read_image_folder(const std::string& folder, ImageFolderOptions options = {});
 
 }  // namespace heddle::data

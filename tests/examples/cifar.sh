@@ -18,3 +18,14 @@ done
 "$bin/cifar" --data fashion --out clothes --steps 5 --lr 0.1
 metric clothes test_accuracy 'x == 1'
 fails 'nowhere is not a folder' "$bin/cifar" --data nowhere
+
+make_pictures pictures
+"$bin/cifar" --data pictures --out own --steps 20 --lr 0.05 --image-size 8
+metric own test_accuracy 'x == 1'
+[[ $(<own/classes.txt) == $'dark\nred\nwhite & <co>' ]]
+fails 'not 12' "$bin/cifar" --data pictures --image-size 12
+fails 'is for PNG and JPEG' "$bin/cifar" --data images --image-size 64
+head -c 50 pictures/red/a.png >pictures/red/cut.png
+fails 'pictures/red/cut.png: it is cut short' "$bin/cifar" --data pictures
+rm -r pictures/{dark,red}
+fails 'the one class' "$bin/cifar" --data pictures
