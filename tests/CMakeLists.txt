@@ -3,7 +3,7 @@ find_package(Catch2 REQUIRED)
 file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support OBJECT ${support_sources})
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(test_support PUBLIC heddle Catch2::Catch2 fmt::fmt hwy::hwy)
+target_link_libraries(test_support PUBLIC heddle Catch2::Catch2 fmt::fmt hwy::hwy JPEG::JPEG PNG::PNG)
 target_compile_definitions(test_support PUBLIC HEDDLE_CATCH_MAJOR=${Catch2_VERSION_MAJOR})
 # The library is what has to be fast. Optimising the tests too would triple their build time.
 target_compile_options(test_support PUBLIC -O0)
@@ -13,6 +13,10 @@ set_source_files_properties(support/simulated/host_kernels.cpp support/simulated
 target_compile_definitions(test_support PUBLIC HEDDLE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            HEDDLE_HOST_COMPILER="${CMAKE_CXX_COMPILER}" HEDDLE_KERNEL_CACHE="${PROJECT_BINARY_DIR}/kernels"
                            $<$<BOOL:${HEDDLE_HAS_CUDA}>:HEDDLE_HAS_CUDA>)
+
+# tests/fuzz/run builds this with Clang. It is named here so that editors and clang-tidy know its flags.
+add_library(fuzz_source OBJECT EXCLUDE_FROM_ALL fuzz/parsers.cpp)
+target_link_libraries(fuzz_source PRIVATE test_support)
 
 # Each program runs on the CPU, on the simulated GPU at small sizes, and on a real GPU if there is one.
 foreach(folder tensor autograd backends nn cuda)
