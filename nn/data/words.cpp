@@ -15,10 +15,26 @@ constexpr std::u32string_view kMarks = U".,;:!?()[]{}\"'‘’‚“”„«»�
 
 bool is_mark(char32_t c) { return kMarks.find(c) != std::u32string_view::npos; }
 
-char32_t lowered(char32_t c) {
-  static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  require(unicode != nullptr, "tokenize_words: this system lacks the locale C.UTF-8");
-  return towlower_l(c, unicode);
+locale_t unicode() {
+  static const locale_t locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  require(locale != nullptr, "tokenize_words: this system lacks the locale C.UTF-8");
+  return locale;
+}
+
+char32_t lowered(char32_t c) { return towlower_l(c, unicode()); }
+
+// Whether a character joins its neighbours into a word. Accents may be characters of their own.
+bool joins(char32_t c) {
+  const bool unspaced = (c >= 0x3040 && c <= 0x9FFF) || (c >= 0xF900 && c <= 0xFAFF) || (c >= 0x20000 && c <= 0x3FFFF);
+  return !unspaced &&
+         (iswalnum_l(c, unicode()) != 0 || iswctype_l(c, wctype_l("combining", unicode()), unicode()) != 0);
+}
+
+void split_symbols(std::u32string_view word, std::vector<std::u32string>& pieces) {
+  for (size_t i = 0; i < word.size(); ++i) {
+    if (i == 0 || !joins(word[i - 1]) || !joins(word[i])) pieces.emplace_back();
+    pieces.back() += word[i];
+  }
 }
 
 bool starts_with_capital(std::u32string_view word) {
@@ -61,8 +77,12 @@ std::vector<std::string> tokenize_words(std::string_view text, WordOptions optio
   for (const std::string& word : split_words(text))
     utf8::utf8to32(word.begin(), word.end(), std::back_inserter(words.emplace_back()));
   std::vector<std::u32string> pieces;
-  for (size_t i = 0; i < words.size(); ++i)
-    split_marks(words[i], i + 1 == words.size() || starts_with_capital(words[i + 1]), pieces);
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (options.split_symbols)
+      split_symbols(words[i], pieces);
+    else
+      split_marks(words[i], i + 1 == words.size() || starts_with_capital(words[i + 1]), pieces);
+  }
 
   std::vector<std::string> tokens;
   for (std::u32string& piece : pieces) {

@@ -9,6 +9,9 @@ namespace heddle::data {
 
 struct WordOptions {
   bool lower_case = false;
+  // In place of the rules below, and as in BERT: a word is a run of letters and digits, and any other character is a
+  // token by itself, as is each Chinese character or kana.
+  bool split_symbols = false;
 };
 
 // Splits at white space, and takes punctuation off the ends of each word: "(2.5 km)," gives "(", "2.5", "km", ")", ",".
