@@ -1,9 +1,11 @@
 // BLEU is the geometric mean of four precisions, times a penalty for answers that are too short in all.
+#include <heddle/autograd/ops/math.h>
 #include <heddle/nn/train/scores.h>
 #include <heddle/tensor/check.h>
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 namespace heddle::train {
 namespace {
@@ -38,6 +40,18 @@ double total_length(const std::vector<Tokens>& sentences) {
   return static_cast<double>(total);
 }
 
+// Less their mean.
+std::vector<double> centred_ranks(const std::vector<double>& values) {
+  std::vector<double> sorted = values;
+  std::ranges::sort(sorted);
+  std::vector<double> ranks;
+  for (const double value : values) {
+    const auto [first, end] = std::equal_range(sorted.begin(), sorted.end(), value);
+    ranks.push_back(static_cast<double>((first - sorted.begin()) - (sorted.end() - end)) / 2);
+  }
+  return ranks;
+}
+
 }  // namespace
 
 double bleu(const std::vector<Tokens>& answers, const std::vector<Tokens>& references) {
@@ -48,6 +62,21 @@ double bleu(const std::vector<Tokens>& answers, const std::vector<Tokens>& refer
   if (product == 0) return 0;
   const double brevity = std::exp(std::min(0.0, 1 - total_length(references) / total_length(answers)));
   return 100 * brevity * std::pow(product, 1.0 / kOrders);
+}
+
+double micro_f1(const Tensor& predicted, const Tensor& wanted) {
+  require(predicted.shape() == wanted.shape(), "micro_f1: the predictions are {}, but the targets are {}",
+          predicted.shape(), wanted.shape());
+  const auto right = (predicted & wanted).sum().item<double>();
+  return right > 0 ? 2 * right / (predicted.sum() + wanted.sum()).item<double>() : 0;
+}
+
+double spearman(const std::vector<double>& a, const std::vector<double>& b) {
+  require(a.size() == b.size(), "spearman: there are {} values on one side and {} on the other", a.size(), b.size());
+  const auto dot = [](const auto& x, const auto& y) { return std::inner_product(x.begin(), x.end(), y.begin(), 0.0); };
+  const std::vector<double> x = centred_ranks(a);
+  const std::vector<double> y = centred_ranks(b);
+  return dot(x, y) / std::sqrt(dot(x, x) * dot(y, y));
 }
 
 }  // namespace heddle::train

@@ -1,4 +1,4 @@
-// BLEU, perplexity and heat maps.
+// Scores and heat maps.
 #include "support/everywhere.h"
 #include "support/scratch.h"
 
@@ -26,6 +26,19 @@ TEST_CASE("BLEU pools its counts over the corpus, clips repeats and penalises sh
   CHECK(bleu({"a b c x"}, {"a b c d"}) == 0);
   CHECK(bleu({""}, {"a"}) == 0);
   CHECK_THROWS_WITH(bleu({"a"}, {"a", "b"}), says("1 answers for 2 references"));
+}
+
+TEST_CASE("micro-F1 pools its counts over samples and labels") {
+  const Tensor wanted = tensor({{true, false, true}, {false, true, false}});
+  CHECK(train::micro_f1(tensor({{true, true, true}, {true, false, false}}), wanted) == Approx(2 * 2 / (4.0 + 3)));
+  CHECK(train::micro_f1(wanted & ~wanted, wanted & ~wanted) == 0);
+  CHECK_THROWS_WITH(train::micro_f1(wanted[0], wanted), says("(2, 3)"));
+}
+
+TEST_CASE("Spearman's correlation sees only ranks, and averages those of ties") {
+  CHECK(train::spearman({1, 2, 3}, {-1, -10, -1000}) == Approx(-1));
+  CHECK(train::spearman({1, 2, 3, 4}, {5, 7, 7, 9}) == Approx(std::sqrt(0.9)));
+  CHECK(std::isnan(train::spearman({1, 2}, {3, 3})));
 }
 
 TEST_CASE("a uniform guess has the perplexity of its number of choices") {
