@@ -2,7 +2,7 @@
 find_package(CLI11 REQUIRED)
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp)
 add_library(example_common STATIC ${common_sources})
-target_link_libraries(example_common PUBLIC heddle fmt::fmt PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(example_common PUBLIC heddle fmt::fmt nlohmann_json::nlohmann_json PRIVATE CLI11::CLI11)
 # It runs once, and optimising it would double the wait for the first example.
 set_source_files_properties(common/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
