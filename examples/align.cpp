@@ -1,0 +1,121 @@
+// Finds which words of parallel texts translate each other, with IBM Model 1 and expectation-maximisation.
+#include <fmt/format.h>
+#include <heddle/heddle.h>
+#include <heddle/nn/words/alignment.h>
+
+#include <filesystem>
+
+#include "common/run.h"
+
+using namespace heddle;
+
+namespace {
+
+// A pair costs the product of its lengths.
+constexpr size_t kMaxWords = 200;
+
+struct Settings {
+  std::string source = "de", target = "en";
+  int64_t show = 1;
+};
+
+struct Corpus {
+  std::vector<data::Sentence> sources, targets;
+};
+
+Corpus read_corpus(std::string stem, const Settings& settings) {
+  if (stem.empty()) throw Error("give --data PATH, or start with `./run align`, which fetches Multi30k");
+  if (std::filesystem::is_directory(stem) && !std::filesystem::exists(stem + "." + settings.source))
+    stem += "/train.lc.norm.tok";
+  Corpus corpus;
+  const auto lines = data::read_parallel(stem + "." + settings.source, stem + "." + settings.target);
+  for (const auto& [source_line, target_line] : lines) {
+    const data::Sentence source = data::tokenize_words(source_line, {.lower_case = true});
+    const data::Sentence target = data::tokenize_words(target_line, {.lower_case = true});
+    if (std::max(source.size(), target.size()) > kMaxWords) continue;
+    corpus.sources.push_back(source);
+    corpus.targets.push_back(target);
+  }
+  fmt::print("{} pairs, and {} left out for having over {} words a side\n", corpus.sources.size(),
+             lines.size() - corpus.sources.size(), kMaxWords);
+  return corpus;
+}
+
+// Source words come from the most frequent down, and each one's translations from the likeliest.
+void write_table(const std::string& path, const nn::IbmModel1& model) {
+  const Tensor by_chance = argsort(model.table.detach(), 0, true);
+  const Tensor order = by_chance[argsort(model.entry_sources[by_chance])];
+  const auto sources = model.entry_sources[order].to_vector<int64_t>();
+  const auto targets = model.entry_targets[order].to_vector<int64_t>();
+  const auto chances = model.table[order].to_vector<double>();
+  std::string lines;
+  for (size_t i = 0; i < chances.size(); ++i) {
+    const std::string& source = model.source_vocabulary.word(sources[i]);
+    const std::string& target = model.target_vocabulary.word(targets[i]);
+    lines += fmt::format("{}\t{}\t{:.9g}\n", source, target, chances[i]);
+    if (i > 0 && sources[i] != sources[i - 1] && sources[i] % 10 == 0 && sources[i] <= 100)
+      fmt::print("{:>16} -> {:<16} {:.2f}\n", source, target, chances[i]);
+  }
+  data::write_file(path, lines);
+}
+
+// Each pair, and its links as "i-j": source word i gives target word j, both counted from 0.
+void write_alignments(const std::string& path, const nn::IbmModel1& model, const Corpus& corpus) {
+  std::string lines;
+  size_t pair = 0;
+  for (const std::vector<int64_t>& places : model.alignments()) {
+    std::vector<std::string> links;
+    for (size_t j = 0; j < places.size(); ++j) {
+      if (places[j] >= 0) links.push_back(fmt::format("{}-{}", places[j], j));
+    }
+    lines += fmt::format("{}\t{}\t{}\n", fmt::join(corpus.sources[pair], " "), fmt::join(corpus.targets[pair], " "),
+                         fmt::join(links, " "));
+    ++pair;
+  }
+  data::write_file(path, lines);
+}
+
+void align(const example::Flags& flags, const Settings& settings) {
+  if (flags.lr || flags.batch_size)
+    throw Error("each step sees all the data and has no rate; drop --lr and --batch-size");
+  const Corpus corpus = read_corpus(flags.data, settings);
+  const nn::IbmModel1 model(corpus.sources, corpus.targets, flags.device);
+  if (settings.show < 1 || settings.show > std::ssize(corpus.sources))
+    throw Error(fmt::format("--show must be from 1 to {}", corpus.sources.size()));
+  optim::IbmEm optimizer(model);
+  data::DataLoader once({zeros({1}), zeros({1})});  // the model holds the corpus, so an epoch is one step
+  const auto evaluate = [&]() -> example::Metrics { return {{"log_likelihood", -model.loss().item<double>()}}; };
+  example::Run run(flags, model, optimizer, once, {.epochs = 5, .evaluate = evaluate});
+
+  while (run.next_epoch()) {
+    optimizer.zero_grad();
+    const Tensor loss = model.loss();
+    loss.backward();
+    optimizer.step();
+    run.step(loss, model.target_word_count());
+  }
+
+  const NoGrad no_grad;
+  write_table(run.path("table.tsv"), model);
+  write_alignments(run.path("alignments.tsv"), model, corpus);
+  data::Sentence source = corpus.sources[settings.show - 1];
+  source.insert(source.begin(), nn::IbmModel1::kNull);
+  train::save_heat_map(run.path("alignment.svg"), model.posterior(settings.show - 1), corpus.targets[settings.show - 1],
+                       source, {.title = "Where each word comes from", .x_label = "source", .y_label = "target"});
+  fmt::print("Pair {} is drawn in {}\n", settings.show, run.path("alignment.svg"));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  Settings settings;
+  const example::Program program{
+      .name = "align",
+      .about = "Learns a table of word translations from parallel texts, and aligns their words.",
+      .data_help =
+          "A Multi30k folder (./run fetches it by default), or NAME for the parallel files NAME.de and NAME.en",
+      .options = {{"--source", &settings.source, "The language to translate from, as its files' names end"},
+                  {"--target", &settings.target, "The language whose words are explained"},
+                  {"--show", &settings.show, "The pair to draw, from 1"}}};
+  return example::main(argc, argv, program, [&](const example::Flags& flags) { align(flags, settings); });
+}
