@@ -66,26 +66,29 @@ Kernel gather_elements(const Launch& launch, const Rows& rows) {
 }
 
 // Each task owns a range of the result and adds what falls in it, in the index's order, so no sum depends on timing.
+template <class T>
 Kernel scatter_floats(const Launch& launch, const Rows& rows, bool assigns) {
   const int64_t size = launch.outputs[0].shape().numel();
   const int64_t tasks = tasks_for((assigns ? 0 : size / 2) + (rows.whole ? rows.count * rows.length : 0), 1);
   return [&launch, rows, size, tasks, assigns, &loops = product_loops()](const Frame& frame) {
-    const auto* source = frame.data<float>(launch.inputs[0]);
+    const auto* source = frame.data<T>(launch.inputs[0]);
     const auto* index = frame.data<int64_t>(launch.inputs[1]);
-    auto* result = frame.data<float>(launch.outputs[0]);
+    auto* result = frame.data<T>(launch.outputs[0]);
     parallel_ranges(size, tasks, [&](int64_t first, int64_t last) {
-      if (!assigns) std::fill(result + first, result + last, 0.0F);
+      if (!assigns) std::fill(result + first, result + last, T{0});
       for (int64_t row = 0; row < rows.count; ++row) {
         const auto at = rows.start(row);
         const auto place = [&](int64_t i) {
           return at[1] + i * rows.steps[1] +
                  frame.checked_index(launch, index[at[0] + i * rows.steps[0]], rows.limit) * rows.jump;
         };
-        if (rows.whole) {
-          const int64_t begin = std::max(place(0), first);
-          const int64_t end = std::min(place(0) + rows.length, last);
-          if (begin < end) loops.add(source + at[2] + (begin - place(0)), end - begin, result + begin);
-          continue;
+        if constexpr (std::same_as<T, float>) {
+          if (rows.whole) {
+            const int64_t begin = std::max(place(0), first);
+            const int64_t end = std::min(place(0) + rows.length, last);
+            if (begin < end) loops.add(source + at[2] + (begin - place(0)), end - begin, result + begin);
+            continue;
+          }
         }
         for (int64_t i = 0; i < rows.length; ++i) {
           if (const int64_t to = place(i); to >= first && to < last) result[to] += source[at[2] + i * rows.steps[2]];
@@ -170,9 +173,11 @@ Kernel prepare(const kind::Gather& gather, const Launch& launch) {
 }
 
 Kernel prepare(const kind::ScatterAdd& scatter, const Launch& launch) {
-  if (launch.outputs[0].dtype != DType::f32 || launch.inputs[1].shape().numel() == 0) return reference_kernel(launch);
-  return scatter_floats(launch, Rows(launch.inputs[1], launch.outputs[0], launch.inputs[0], scatter.dim),
-                        scatter.assigns);
+  const DType dtype = launch.outputs[0].dtype;
+  if ((dtype != DType::f32 && dtype != DType::f64) || launch.inputs[1].shape().numel() == 0)
+    return reference_kernel(launch);
+  const Rows rows(launch.inputs[1], launch.outputs[0], launch.inputs[0], scatter.dim);
+  return (dtype == DType::f32 ? scatter_floats<float> : scatter_floats<double>)(launch, rows, scatter.assigns);
 }
 
 Kernel prepare(const kind::Scan& scan, const Launch& launch) {
