@@ -115,17 +115,23 @@ data::Vocabulary describe(const Corpus& corpus, const std::string& path, Config&
                                   {.specials = {"<pad>", "<unk>", "<mask>"}, .min_count = 2, .max_size = 30'000})
                      .words();
   std::map<std::string, std::vector<int64_t>> lines;
+  std::vector<int64_t> bare;
   for (const Texts* part : {&corpus.train, &corpus.validation, &corpus.test}) {
     for (const auto& row : *part) {
       config.several = config.several || row.labels.size() > 1;
+      if (row.labels.empty()) bare.push_back(row.line);
       for (const std::string& label : row.labels) lines[label].push_back(row.line);
     }
   }
   if (lines.size() < 2) throw Error(path + " has only one label");
+  std::vector<std::string> lone;
   for (const auto& [label, uses] : lines) {
     config.labels.push_back(label);
-    if (uses.size() == 1) fmt::print(stderr, "only line {} has the label '{}'; is it misspelt?\n", uses[0], label);
+    if (uses.size() == 1) lone.push_back(fmt::format("'{}' in line {}", label, uses[0]));
   }
+  // These may be a slip, a header or a title.
+  if (!lone.empty()) fmt::print(stderr, "note: {} label(s) occur only once, such as {}\n", lone.size(), lone[0]);
+  if (!bare.empty()) fmt::print(stderr, "note: {} row(s) have no label, such as line {}\n", bare.size(), bare[0]);
   data::Vocabulary labels(config.labels);
   if (std::filesystem::exists(path + "/labels.txt")) {
     int number = 0;
