@@ -6,3 +6,6 @@ set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1) # CLI11 is 
 
 add_executable(heddle-transformer-outputs transformer_outputs.cpp)
 target_link_libraries(heddle-transformer-outputs PRIVATE heddle)
+
+add_executable(heddle-word2vec-step word2vec_step.cpp)
+target_link_libraries(heddle-word2vec-step PRIVATE heddle)

@@ -1,6 +1,7 @@
 // An n-gram language model (Bengio et al., 2003): it predicts a word from the few words before it.
 #include <fmt/core.h>
 #include <heddle/heddle.h>
+#include <heddle/nn/words/vectors.h>
 
 #include <filesystem>
 
@@ -94,12 +95,11 @@ void show_predictions(const NGram& model, const data::Samples& samples, const da
 
 void show_nearest_words(const NGram& model, const data::Vocabulary& vocabulary) {
   fmt::print("\nNearest words, by the cosine of their embeddings:\n");
-  const Tensor unit = model.embeddings.weight / model.embeddings.weight.norm(2, 1, true);
+  const nn::WordVectors vectors(vocabulary, model.embeddings.weight);
   // The first few ids are the most frequent words, whose embeddings have learned most.
   for (int64_t id = 0; id < std::min<int64_t>(vocabulary.size(), 40); id += 7) {
-    const Tensor nearest = topk(matmul(unit, unit[id]), std::min<int64_t>(vocabulary.size(), 5)).indices;
     fmt::print("{:>14}:", vocabulary.word(id));
-    for (const int64_t other : nearest.slice(0, 1).to_vector<int64_t>()) fmt::print(" {}", vocabulary.word(other));
+    for (const nn::Neighbour& other : vectors.nearest(vocabulary.word(id), 4)) fmt::print(" {}", other.word);
     fmt::print("\n");
   }
 }

@@ -1,0 +1,155 @@
+// Learns a vector for each word of a text with skip-gram or CBOW, then shows nearest words, analogies and a map.
+#include <fmt/format.h>
+#include <heddle/heddle.h>
+#include <heddle/nn/train/point_map.h>
+#include <heddle/nn/words/vectors.h>
+#include <heddle/nn/words/word2vec.h>
+
+#include <ctime>
+#include <filesystem>
+#include <iostream>
+
+#include "common/run.h"
+
+using namespace heddle;
+
+namespace {
+
+constexpr int64_t kMapWords = 500;
+
+struct Settings {
+  nn::Word2VecOptions model;
+  data::SpanOptions spans;
+  int64_t min_count = 5;
+  bool tokenize = false;
+  std::string similarity, from;
+};
+
+std::vector<data::Sentence> read_sentences(std::string path, bool tokenize) {
+  if (path.empty()) throw Error("give --data PATH, or start with `./run word2vec`, which fetches Penn Treebank");
+  if (std::filesystem::is_directory(path)) path += "/ptb.train.txt";
+  std::vector<data::Sentence> sentences;
+  for (const std::string& line : data::read_lines(path))
+    sentences.push_back(tokenize ? data::tokenize_words(line, {.lower_case = true}) : data::split_words(line));
+  return sentences;
+}
+
+// One word asks for its neighbours, and three for an analogy.
+std::string answer(const nn::WordVectors& vectors, const data::Sentence& words) {
+  if (words.size() != 1 && words.size() != 3) return "(give one word, or three for an analogy)";
+  for (const std::string& word : words) {
+    if (!vectors.contains(word)) return fmt::format("('{}' is not in the vocabulary)", word);
+  }
+  std::vector<std::string> found;
+  for (const auto& [word, cosine] :
+       words.size() == 1 ? vectors.nearest(words[0]) : vectors.analogy(words[0], words[1], words[2]))
+    found.push_back(fmt::format("{} {:.2f}", word, cosine));
+  return fmt::format("{}", fmt::join(found, "\t"));
+}
+
+void show(const nn::WordVectors& vectors, const example::Run& run) {
+  const std::vector<std::string>& words = vectors.vocabulary.words();
+  fmt::print("\n");
+  for (size_t id = 1; id < words.size(); id *= 3) fmt::print("{:>24}: {}\n", words[id], answer(vectors, {words[id]}));
+  for (const char* question : {"he his she", "year years month", "rose rise fell", "high higher low"}) {
+    const data::Sentence asked = data::split_words(question);
+    if (std::ranges::all_of(asked, [&](const auto& word) { return vectors.contains(word); }))
+      fmt::print("{:>24}: {}\n", question, answer(vectors, asked));
+  }
+  const Tensor frequent = vectors.units.slice(0, 0, kMapWords);
+  train::save_point_map(run.path("map.svg"), train::principal_components(frequent),
+                        {words.begin(), words.begin() + frequent.size(0)}, "The most frequent words");
+  fmt::print("\nA map is in {}. To ask about words that you type: ./run word2vec --from {}\n", run.path("map.svg"),
+             run.path("vectors.txt"));
+}
+
+void train_vectors(const example::Flags& flags, const Settings& settings) {
+  const std::vector<data::Sentence> sentences = read_sentences(flags.data, settings.tokenize);
+  const data::Sentence text = data::concatenated(sentences);
+  const data::Vocabulary vocabulary(text, {.min_count = settings.min_count});
+  if (vocabulary.size() < 2) throw Error(fmt::format("{} has fewer than 2 words that reach --min-count", flags.data));
+  const data::SpanCutter cutter(sentences, vocabulary, settings.spans);
+  const auto pairs =
+      settings.similarity.empty() ? std::vector<nn::WordPair>() : nn::read_word_pairs(settings.similarity);
+  fmt::print("{} words of text, {} in the vocabulary\n", text.size(), vocabulary.size());
+
+  const nn::Word2Vec model(cutter.counts(), settings.model);
+  model.to(flags.device);
+  const Tensor numbers = arange(cutter.size());
+  // A word's updates add up over a batch, so the more scores each word has, the fewer spans a step can take.
+  const int64_t scores = (settings.model.cbow ? 1 : settings.spans.window + 1) * (1 + settings.model.negatives);
+  const int64_t batch_size = flags.batch_size.value_or(std::clamp<int64_t>(300 / scores, 1, 8));
+  data::DataLoader loader({numbers, numbers}, {.batch_size = batch_size, .shuffle = true, .device = flags.device});
+  optim::SGD optimizer(model.parameters(), {.lr = 0.025});
+  const auto evaluate = [&]() -> example::Metrics {
+    if (settings.similarity.empty()) return {};
+    const auto [correlation, known] = nn::WordVectors(vocabulary, model.input.weight).agreement(pairs);
+    if (std::isnan(correlation))
+      throw Error(fmt::format("the {} pair(s) of known words in {} cannot be ranked", known, settings.similarity));
+    return {{"similarity", correlation}, {"similarity_pairs", known}};
+  };
+  evaluate();  // so that a file that does not suit the text is found before training
+  example::Run run(flags, model, optimizer, loader, {.epochs = 5, .evaluate = evaluate});
+  optimizer.set_schedule(optim::linear_decay(run.length(), {.final = 0.004}));
+
+  const int64_t first_step = optimizer.steps();
+  std::clock_t time = 0;
+  while (run.next_epoch()) {
+    const std::clock_t start = std::clock();
+    const data::Spans spans = cutter.cut(Generator{flags.seed}.fork(optimizer.steps() / loader.size()), flags.device);
+    for (const data::Samples& batch : loader) {
+      optimizer.zero_grad();
+      const Tensor loss = model.loss(spans[batch.inputs]);
+      loss.backward();
+      const int64_t words = batch.inputs.numel() * settings.spans.length;
+      const Tensor mean = loss / words;
+      optimizer.step();
+      // Untrained, a score costs log 2. Vectors that fly apart can stay finite for long.
+      if (optimizer.steps() % 64 == 0 && mean.item<double>() > static_cast<double>(4 * scores))
+        throw Error("the loss is growing, so the run stops without saving; try a lower --batch-size or --lr");
+      if (!run.step(mean, words)) break;
+    }
+    synchronize();
+    time += std::clock() - start;
+  }
+
+  if (time > 0 && optimizer.steps() > first_step) {
+    const auto words = static_cast<double>(std::ssize(text) * (optimizer.steps() - first_step) / loader.size());
+    run.add_results({{"words_per_cpu_second", words * CLOCKS_PER_SEC / static_cast<double>(time)}});
+  }
+  const nn::WordVectors vectors(vocabulary, model.input.weight);
+  vectors.save(run.path("vectors.txt"));
+  show(vectors, run);
+}
+
+void answer_input(const example::Flags& flags, const Settings& settings) {
+  const auto saved = nn::WordVectors::load(settings.from);
+  const nn::WordVectors vectors(saved.vocabulary, saved.vectors.to(flags.device));
+  for (std::string line; std::getline(std::cin, line);) {
+    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);  // a byte-order mark
+    const data::Sentence words = data::split_words(line);
+    fmt::print("{}\n", words.empty() ? "" : answer(vectors, words));
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  Settings settings;
+  const example::Program program{
+      .name = "word2vec",
+      .about = "Learns word vectors from a text, or answers questions with saved ones.",
+      .data_help = "A UTF-8 text with a sentence a line, or a Penn Treebank folder (./run fetches it by default)",
+      .options = {{"--cbow", &settings.model.cbow, "Train CBOW, not skip-gram"},
+                  {"--width", &settings.model.width, "Of a vector"},
+                  {"--window", &settings.spans.window, "Words of context on each side"},
+                  {"--negatives", &settings.model.negatives, "Noise words for each true one"},
+                  {"--subsample", &settings.spans.subsample, "Thin out words above this frequency; 0 keeps them all"},
+                  {"--min-count", &settings.min_count, "Leave out rarer words"},
+                  {"--tokenize", &settings.tokenize, "Lower-case the text and split off its punctuation"},
+                  {"--similarity", &settings.similarity, "A table of word, word and score, to test the vectors on"},
+                  {"--from", &settings.from, "Answer the lines of standard input with the vectors in this text file"}}};
+  return example::main(argc, argv, program, [&](const example::Flags& flags) {
+    (settings.from.empty() ? train_vectors : answer_input)(flags, settings);
+  });
+}

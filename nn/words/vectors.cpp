@@ -1,0 +1,150 @@
+// A query is one product with the unit vectors of all words.
+#include <fmt/format.h>
+#include <heddle/autograd/ops/create.h>
+#include <heddle/autograd/ops/math.h>
+#include <heddle/autograd/ops/matmul.h>
+#include <heddle/autograd/ops/norm.h>
+#include <heddle/autograd/ops/sort.h>
+#include <heddle/nn/data/files.h>
+#include <heddle/nn/data/table.h>
+#include <heddle/nn/data/words.h>
+#include <heddle/nn/train/scores.h>
+#include <heddle/nn/words/vectors.h>
+#include <heddle/tensor/check.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <sstream>
+
+namespace heddle::nn {
+namespace {
+
+std::optional<double> number(const std::string& text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) return {};
+  return value;
+}
+
+const Tensor& checked(const Tensor& vectors, int64_t words) {
+  require(vectors.dim() == 2 && vectors.size(0) == words, "WordVectors: {} is not a row for each of {} words",
+          vectors.shape(), words);
+  return vectors;
+}
+
+}  // namespace
+
+std::vector<WordPair> read_word_pairs(const std::string& path) {
+  const std::vector<data::TableRow> rows = data::read_table(path, {"1", "2", "3"});
+  std::vector<WordPair> pairs;
+  for (const auto& [line, cells] : rows) {
+    const std::optional<double> score = number(cells[2]);
+    if (score) pairs.push_back({cells[0], cells[1], *score});
+    const bool header = line == rows[0].line && cells[2].find_first_not_of("0123456789.,-") != std::string::npos;
+    require(score || header, "read_word_pairs: line {} of {} has the score '{}', which is not a number like 7.5", line,
+            path, cells[2]);
+  }
+  return pairs;
+}
+
+WordVectors::WordVectors(data::Vocabulary vocabulary, const Tensor& vectors)
+    : vocabulary(std::move(vocabulary)),
+      vectors(checked(vectors, this->vocabulary.size()).detach().clone()),
+      units(normalize(this->vectors)) {}
+
+WordVectors WordVectors::load(const std::string& path) {
+  std::istringstream text(data::read_text(path));
+  std::vector<std::string> words;
+  std::vector<float> values;
+  std::optional<double> count;
+  std::optional<double> width;
+  int64_t at = 1;
+  for (std::string line; std::getline(text, line); ++at) {
+    const std::vector<std::string> fields = data::split_words(line);
+    if (fields.empty()) continue;
+    if (!count) {
+      count = number(fields.front());
+      width = number(fields.back());
+      require(fields.size() == 2 && count > 0 && width > 0, "WordVectors: line {} of {} is not \"COUNT WIDTH\"", at,
+              path);
+      continue;
+    }
+    require(static_cast<double>(fields.size() - 1) == width, "WordVectors: line {} of {} has {} numbers, not {}", at,
+            path, fields.size() - 1, width.value_or(0));
+    words.push_back(fields[0]);
+    for (size_t i = 1; i < fields.size(); ++i) {
+      const std::optional<double> value = number(fields[i]);
+      if (!value) fail("WordVectors: '{}' in line {} of {} is not a number", fields[i], at, path);
+      values.push_back(static_cast<float>(*value));
+    }
+  }
+  data::Vocabulary vocabulary(words);
+  require(vocabulary.size() == std::ssize(words), "WordVectors: {} has '{}' twice", path,
+          words.empty() ? "" : vocabulary.word(0));
+  require(static_cast<double>(words.size()) == count, "WordVectors: {} has {} words, but its first line says {}", path,
+          words.size(), count.value_or(0));
+  return {std::move(vocabulary), tensor(values).reshape({std::ssize(words), -1})};
+}
+
+void WordVectors::save(const std::string& path) const {
+  const std::vector<float> values = vectors.to_vector<float>();
+  const int64_t width = vectors.size(1);
+  data::AtomicFile file("WordVectors", path);
+  file.write(message("{} {}\n", vocabulary.size(), width));
+  auto row = values.begin();
+  for (const std::string& word : vocabulary.words()) {
+    require(data::split_words(word) == std::vector{word}, "WordVectors: the format cannot hold the word '{}'", word);
+    file.write(fmt::format("{} {}\n", word, fmt::join(row, row + width, " ")));
+    row += width;
+  }
+  file.commit();
+}
+
+std::string WordVectors::spelling(const std::string& word) const {
+  if (vocabulary.contains(word)) return word;
+  const std::vector<std::string> lowered = data::tokenize_words(word, {.lower_case = true});
+  return lowered.size() == 1 ? lowered[0] : word;
+}
+
+bool WordVectors::contains(const std::string& word) const { return vocabulary.contains(spelling(word)); }
+
+int64_t WordVectors::id(const std::string& word) const {
+  require(contains(word), "WordVectors: there is no vector for '{}'", word);
+  return vocabulary.id(spelling(word));
+}
+
+std::vector<Neighbour> WordVectors::around(const Tensor& point, const std::vector<int64_t>& asked,
+                                           int64_t count) const {
+  const auto best = topk(matmul(units, normalize(point, 0)), std::min(count + std::ssize(asked), vocabulary.size()));
+  const std::vector<double> cosines = best.values.to_vector<double>();
+  const std::vector<int64_t> ids = best.indices.to_vector<int64_t>();
+  std::vector<Neighbour> found;
+  for (size_t i = 0; i < ids.size() && std::ssize(found) < count; ++i) {
+    if (std::ranges::count(asked, ids[i]) == 0) found.push_back({vocabulary.word(ids[i]), cosines[i]});
+  }
+  return found;
+}
+
+std::vector<Neighbour> WordVectors::nearest(const std::string& word, int64_t count) const {
+  return around(units[id(word)], {id(word)}, count);
+}
+
+std::vector<Neighbour> WordVectors::analogy(const std::string& a, const std::string& b, const std::string& c,
+                                            int64_t count) const {
+  return around(units[id(b)] - units[id(a)] + units[id(c)], {id(a), id(b), id(c)}, count);
+}
+
+Agreement WordVectors::agreement(const std::vector<WordPair>& pairs) const {
+  std::vector<int64_t> ids;
+  std::vector<double> scores;
+  for (const auto& [first, second, score] : pairs) {
+    if (!contains(first) || !contains(second)) continue;
+    ids.insert(ids.end(), {id(first), id(second)});
+    scores.push_back(score);
+  }
+  const Tensor cosines = units[tensor(ids, {std::ssize(scores), 2}, units.device())].prod(1).sum(1);
+  return {train::spearman(scores, cosines.to_vector<double>()), std::ssize(scores)};
+}
+
+}  // namespace heddle::nn
