@@ -36,6 +36,17 @@ class Rows {
     return {starts_[0].offset_of(row), starts_[1].offset_of(row), starts_[2].offset_of(row)};
   }
 
+  // Whole rows lie anywhere in a table, so the processor cannot foresee them. This asks for one that is soon needed.
+  template <class T>
+  void prefetch_after(int64_t row, const int64_t* index, const T* indexed) const {
+    constexpr int64_t kAhead = 6;
+    constexpr int64_t kLine = 64 / sizeof(T);
+    if (row + kAhead >= count) return;
+    const int64_t place = std::clamp<int64_t>(index[starts_[0].offset_of(row + kAhead)], 0, limit - 1);
+    const T* first = indexed + starts_[1].offset_of(row + kAhead) + place * jump;
+    for (int64_t i = 0; i < std::min(length, 16 * kLine); i += kLine) __builtin_prefetch(first + i);
+  }
+
   int64_t limit, jump;  // the size and the stride of the indexed dimension
   int64_t count = 0, length = 1;
   std::array<int64_t, 3> steps{};
@@ -58,6 +69,7 @@ Kernel gather_elements(const Launch& launch, const Rows& rows) {
           return source + at[1] + i * rows.steps[1] +
                  frame.checked_index(launch, index[at[0] + i * rows.steps[0]], rows.limit) * rows.jump;
         };
+        if (rows.whole) rows.prefetch_after(row, index, source);
         if (rows.whole) std::copy_n(place(0), rows.length, result + at[2]);
         for (int64_t i = 0; !rows.whole && i < rows.length; ++i) result[at[2] + i] = *place(i);
       }
