@@ -105,7 +105,7 @@ void train_vectors(const example::Flags& flags, const Settings& settings) {
       const Tensor mean = loss / words;
       optimizer.step();
       // Untrained, a score costs log 2. Vectors that fly apart can stay finite for long.
-      if (optimizer.steps() % 64 == 0 && mean.item<double>() > static_cast<double>(4 * scores))
+      if (optimizer.steps() % 16 == 0 && mean.item<double>() > static_cast<double>(4 * scores))
         throw Error("the loss is growing, so the run stops without saving; try a lower --batch-size or --lr");
       if (!run.step(mean, words)) break;
     }
@@ -114,7 +114,8 @@ void train_vectors(const example::Flags& flags, const Settings& settings) {
   }
 
   if (time > 0 && optimizer.steps() > first_step) {
-    const auto words = static_cast<double>(std::ssize(text) * (optimizer.steps() - first_step) / loader.size());
+    const double epochs = static_cast<double>(optimizer.steps() - first_step) / static_cast<double>(loader.size());
+    const double words = epochs * static_cast<double>(text.size());
     run.add_results({{"words_per_cpu_second", words * CLOCKS_PER_SEC / static_cast<double>(time)}});
   }
   const nn::WordVectors vectors(vocabulary, model.input.weight);

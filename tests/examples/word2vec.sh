@@ -20,7 +20,7 @@ printf '\xef\xbb\xbfCat\r\n\ncat dog oil\nlion' | "$bin/word2vec" --from learned
 diff <(cut -d ' ' -f 1 answers) <(printf "dog\n\n<fuel>\n('lion'\n")
 
 fails 'fewer than 2 words' "$bin/word2vec" --data text.txt --min-count 1000
-fails 'the loss is growing' "$bin/word2vec" "${small[@]}" --subsample 0 --lr 0.1
+fails 'the loss is growing' "$bin/word2vec" "${small[@]}" --subsample 0 --lr 0.25
 fails 'must be positive' "$bin/word2vec" --data text.txt --window 0
 echo 'lion,tiger,8' >pairs.csv
 fails 'the 0 pair(s) of known words in pairs.csv' "$bin/word2vec" --data text.txt --similarity pairs.csv
