@@ -4,10 +4,10 @@ target_link_libraries(heddle-bench PRIVATE heddle CLI11::CLI11 nlohmann_json::nl
 target_compile_definitions(heddle-bench PRIVATE HEDDLE_WORKLOADS="${CMAKE_CURRENT_SOURCE_DIR}/workloads.json")
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1) # CLI11 is slow to optimise
 
-add_executable(heddle-transformer-outputs transformer_outputs.cpp)
-target_link_libraries(heddle-transformer-outputs PRIVATE heddle)
-add_executable(heddle-attention-outputs attention_outputs.cpp)
-target_link_libraries(heddle-attention-outputs PRIVATE heddle)
-
-add_executable(heddle-transport-outputs transport_outputs.cpp)
-target_link_libraries(heddle-transport-outputs PRIVATE heddle)
+# Heddle's side of the scripts here. They only call the library, so optimising them would gain nothing.
+foreach(name attention_outputs parity transformer_outputs transport_outputs word2vec_step)
+  string(REPLACE _ - program heddle-${name})
+  add_executable(${program} ${name}.cpp)
+  target_link_libraries(${program} PRIVATE heddle nlohmann_json::nlohmann_json fmt::fmt)
+  target_compile_options(${program} PRIVATE -O0)
+endforeach()
