@@ -34,6 +34,8 @@ Tensor Tensor::from_host(const void* host, const Shape& shape, TensorOptions opt
 }
 
 void Tensor::read(void* host, DType dtype, int64_t count) const {
+  require(count != 1 || numel() == 1, "item: a tensor of shape {} is not one number; reduce it, or use to_vector",
+          shape());
   require(count == numel(), "read: asked for {} element(s) of a tensor of shape {}", count, shape());
   Storage& own = *storage();
   if (count == 1 && !own.counts) {  // item() converts on the host, so that it adds no launch

@@ -27,6 +27,13 @@ void begin_assign(const char* op, const Tensor& target) {
   ++target.storage()->version;
 }
 
+void check_holds(const char* op, DType dtype, Scalar value) {
+  if (!is_integer(dtype)) return;
+  const bool converts = !is_floating(value.dtype()) || (value.real() >= -0x1p63 && value.real() < 0x1p63);
+  require(converts && value.rounded_to(dtype).integer() == value.integer(),
+          "{}: a tensor of {} cannot hold {}; convert it with to(DType::f32)", op, dtype, value.real());
+}
+
 Tensor apart_from(const Tensor& source, TensorList targets) {
   for (const Tensor& target : targets) {
     if (target.storage() == source.storage()) return source.detach().clone();
@@ -44,6 +51,7 @@ void Tensor::assign(const Tensor& value) const {
 }
 
 void Tensor::assign(Scalar value) const {
+  check_holds("assign", dtype(), value);
   begin_assign("assign", *this);
   enqueue_copy("assign", *this, value, {.assigns = true});
 }

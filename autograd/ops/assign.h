@@ -8,6 +8,9 @@ namespace heddle {
 // Throws unless `target` can be written, and raises its version.
 void begin_assign(const char* op, const Tensor& target);
 
+// Throws if an integer dtype cannot hold the number, which would otherwise wrap around or become the lowest i64.
+void check_holds(const char* op, DType dtype, Scalar value);
+
 // `source`, or a copy if it shares storage with a target. A plan drops the copy when writing in place is safe.
 Tensor apart_from(const Tensor& source, TensorList targets);
 

@@ -47,9 +47,9 @@ Tensor convolve(const char* op, const Tensor& x, const Tensor& weight, const Ten
   const int64_t filters = weight.size(0);
   require(options.groups > 0 && filters % options.groups == 0, "{}: {} filters do not divide into {} groups", op,
           filters, options.groups);
-  require(x.size(1) == weight.size(1) * options.groups, "{}: the input has {} channels, but the weight expects {}", op,
-          x.size(1), weight.size(1) * options.groups);
-  require(!bias.defined() || bias.shape() == Shape{filters}, "{}: the bias must have shape ({})", op, filters);
+  if (bias.defined()) {
+    require(bias.shape() == Shape{filters}, "{}: the bias {} does not fit {} filters", op, bias.shape(), filters);
+  }
   const Window window =
       make_window(op, {weight.size(2), weight.size(3)}, options.stride, options.padding, options.dilation);
   const kind::Convolution conv{Pass::forward, window, options.groups, modes().precision == Precision::tf32};
@@ -73,11 +73,25 @@ Tensor convolve_in_precision(const char* op, const Tensor& x, const Tensor& weig
   return convolve(op, cast_for_product(x), cast_for_product(weight), cast_for_product(bias), options);
 }
 
+// On the operands as the caller gave them, so that the message shows shapes that the caller knows.
+void check_channels(const char* op, const Tensor& x, const Tensor& weight, int64_t groups) {
+  const int spatial = weight.dim() - 2;
+  const int64_t expected = weight.size(1) * groups;
+  if (x.dim() <= spatial || groups <= 0 || x.size(-spatial - 1) == expected) return;
+  const char* remedy = "change in_channels";
+  if (x.shape().back() == expected)
+    remedy = spatial == 1 ? "channels come first, so use mT()" : "channels come first, so use permute({0, 3, 1, 2})";
+  if (expected == 1 && x.dim() == spatial + 1) remedy = "give a batch its dimension of channels with unsqueeze(1)";
+  fail("{}: the input {} has {} channels, but the weight {} expects {}; {}", op, x.shape(), x.size(-spatial - 1),
+       weight.shape(), expected, remedy);
+}
+
 }  // namespace
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
   const char* op = "conv1d";
   require(weight.dim() == 3, "conv1d: the weight {} is not (out, in / groups, kernel)", weight.shape());
+  check_channels(op, x, weight, options.groups);
   const ConvOptions flat{as_width(op, options.stride, 1), as_width(op, options.padding, 0),
                          as_width(op, options.dilation, 1), options.groups};
   return as_images(op, x, 1, [&](const Tensor& images) {
@@ -87,6 +101,7 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
   require(weight.dim() == 4, "conv2d: the weight {} is not (out, in / groups, height, width)", weight.shape());
+  check_channels("conv2d", x, weight, options.groups);
   return as_images("conv2d", x, 2, [&](const Tensor& images) {
     return convolve_in_precision("conv2d", images, weight, bias, options);
   });

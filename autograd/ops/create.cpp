@@ -1,5 +1,6 @@
 // Each of these is an elementwise function of a counting tensor, so it fuses into whatever reads it.
 #include <heddle/autograd/elementwise.h>
+#include <heddle/autograd/ops/assign.h>
 #include <heddle/autograd/ops/create.h>
 #include <heddle/autograd/ops/math.h>
 #include <heddle/autograd/ops/sort.h>
@@ -15,6 +16,7 @@ namespace heddle {
 namespace {
 
 Tensor filled(const Layout& layout, Scalar value, TensorOptions options) {
+  check_holds("full", options.dtype, value);
   Tensor result = Tensor::allocate_as(layout, options);
   enqueue_copy("full", result, value);
   return result;
@@ -50,7 +52,8 @@ Tensor linspace(double start, double end, int64_t steps, TensorOptions options) 
     const Expr step = (end - start) / last;
     return where(2 * i <= last, start + i * step, end - (last - i) * step);
   };
-  const Tensor i = Tensor::counting({steps}, options.device).to(promote(options.dtype, DType::f32));
+  const bool real = is_floating(options.dtype);  // f32 would skip integers above 2^24
+  const Tensor i = Tensor::counting({steps}, options.device).to(real ? widened(options.dtype) : DType::f64);
   return pointwise("linspace", point, i, start, end, std::max<int64_t>(steps - 1, 1)).to(options.dtype);
 }
 

@@ -10,6 +10,8 @@
 namespace heddle {
 namespace {
 
+int64_t size_along(const char* op, const Tensor& x, int64_t dim) { return x.shape()[wrap_dim(op, dim, x.dim())]; }
+
 Tensor pad_dimension(const Tensor& x, int dim, int64_t before, int64_t after, const PadOptions& options) {
   const int64_t size = x.size(dim);
   const int64_t cut_before = std::max<int64_t>(-before, 0);
@@ -97,7 +99,7 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, in
 
 std::vector<Tensor> split(const Tensor& x, int64_t size, int64_t dim) {
   require(size > 0, "split: the size {} is not positive", size);
-  const int64_t total = x.shape()[wrap_dim("split", dim, x.dim())];
+  const int64_t total = size_along("split", x, dim);
   std::vector<int64_t> sizes(total / size, size);
   if (total % size != 0 || total == 0) sizes.push_back(total % size);
   return split(x, sizes, dim);
@@ -105,11 +107,12 @@ std::vector<Tensor> split(const Tensor& x, int64_t size, int64_t dim) {
 
 std::vector<Tensor> chunk(const Tensor& x, int64_t count, int64_t dim) {
   require(count > 0, "chunk: the count {} is not positive", count);
-  return split(x, std::max<int64_t>(x.size(dim) - 1, 0) / count + 1, dim);
+  const int64_t size = size_along("chunk", x, dim);
+  return size == 0 ? split(x, std::vector<int64_t>(count, 0), dim) : split(x, (size - 1) / count + 1, dim);
 }
 
 std::vector<Tensor> unbind(const Tensor& x, int64_t dim) {
-  std::vector<Tensor> parts = split(x, std::vector<int64_t>(x.size(dim), 1), dim);
+  std::vector<Tensor> parts = split(x, std::vector<int64_t>(size_along("unbind", x, dim), 1), dim);
   for (Tensor& part : parts) part = part.squeeze(dim);
   return parts;
 }
@@ -142,7 +145,7 @@ Tensor repeat_interleave(const Tensor& x, int64_t times, int64_t dim) {
 }
 
 Tensor roll(const Tensor& x, int64_t shift, int64_t dim) {
-  const int64_t size = std::max<int64_t>(x.size(dim), 1);
+  const int64_t size = std::max<int64_t>(size_along("roll", x, dim), 1);
   const int64_t cut = size - (shift % size + size) % size;
   return cat({x.slice(dim, cut), x.slice(dim, 0, cut)}, dim);
 }

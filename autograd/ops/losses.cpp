@@ -28,6 +28,10 @@ void check_pair(const char* op, const Tensor& input, const Tensor& target) {
 // p * value, where a probability of 0 also cancels an infinite value.
 Expr weighted(const Expr& p, const Expr& value) { return p * where(p == 0 && abs(value) == INFINITY, 0, value); }
 
+Expr in_common_dtype(const Expr& target, const Expr& input) {
+  return cast(target, promote(target.dtype(), input.dtype()));
+}
+
 // From here on, scores are rows: (n, c).
 
 Tensor soft_loss(const Tensor& log_p, const Tensor& targets, const ClassLossOptions& options) {
@@ -39,9 +43,11 @@ Tensor soft_loss(const Tensor& log_p, const Tensor& targets, const ClassLossOpti
   return reduced(terms.sum(1), options.reduction);
 }
 
-Tensor class_loss_definition(const char* op, const Tensor& log_p, const Tensor& targets,
+Tensor class_loss_definition(const char* op, const Tensor& scores, const Tensor& targets, bool logits,
                              const ClassLossOptions& options) {
   const Tensor counted = targets != options.ignore_index;
+  // An ignored row may be all -inf, whose softmax would make its gradient NaN.
+  const Tensor log_p = logits ? log_softmax(where(counted.unsqueeze(1), scores, 0), 1) : scores;
   const Tensor classes = where(counted, targets, 0);
   const Tensor& class_weight = options.weight;
   Tensor losses = -gather_for(op, log_p, 1, classes.unsqueeze(1)).squeeze(1);
@@ -71,9 +77,8 @@ Tensor fused_class_loss(const char* op, const Tensor& scores, const Tensor& targ
   return with_gradient(
       op, std::move(loss), {&scores, 1}, {scores, targets, stats, count}, [op, kernel, options](Backward& b) {
         if (b.recorded()) {
-          return differentiate(b, [&](TensorList x) {
-            return class_loss_definition(op, kernel.logits ? log_softmax(x[0], 1) : x[0], b.saved(1), options);
-          });
+          return differentiate(
+              b, [&](TensorList x) { return class_loss_definition(op, x[0], b.saved(1), kernel.logits, options); });
         }
         const Scalar smoothing = options.label_smoothing;
         const Tensor gradient = Tensor::allocate(b.shape(0), b.grad().options());
@@ -88,12 +93,11 @@ Tensor loss_of_rows(const char* op, const Tensor& scores, const Tensor& targets,
   const Reduction reduction = options.reduction;
   const kind::CrossEntropy kernel{Pass::forward, logits, reduction != Reduction::none, reduction == Reduction::mean,
                                   options.ignore_index};
-  const bool soft = targets.dim() == 2;
-  if (!soft && !options.weight.defined() && supports(kernel, scores)) {
+  if (targets.dim() == 2) return soft_loss(log_softmax(scores, 1), targets, options);
+  if (!options.weight.defined() && supports(kernel, scores)) {
     return fused_class_loss(op, scores.contiguous(), targets.contiguous(), kernel, options);
   }
-  const Tensor log_p = logits ? log_softmax(scores, 1) : scores;
-  return soft ? soft_loss(log_p, targets, options) : class_loss_definition(op, log_p, targets, options);
+  return class_loss_definition(op, scores, targets, logits, options);
 }
 
 // (N, C, ...) as (N * ..., C).
@@ -102,19 +106,33 @@ Tensor classes_last(const Tensor& x) {
   return x.flatten(2).mT().flatten(0, 1);
 }
 
+const char* remedy_for_targets(const Shape& scores, const Shape& targets) {
+  if (targets == scores) return "for one-hot targets, pass their argmax(1)";
+  if (targets == scores.slice(0, scores.size() - 1))
+    return "classes are dimension 1, so pass scores.flatten(0, -2) and targets.flatten()";
+  if (targets == scores.with(scores.size() > 1 ? 1 : 0, 1)) return "squeeze() the targets";
+  return "classes are dimension 1";
+}
+
 Tensor class_loss(const char* op, const Tensor& scores, const Tensor& targets, bool logits,
                   const ClassLossOptions& options) {
+  require(is_floating(scores.dtype()) || !is_floating(targets.dtype()) || scores.dim() >= targets.dim(),
+          "{}: the scores are {} {} and the targets {} {}; the scores come first", op, scores.dtype(), scores.shape(),
+          targets.dtype(), targets.shape());
   check_floating(op, scores, {&options.weight, 1});
   require(scores.dim() > 0, "{}: the scores have no dimension of classes", op);
   const int class_dim = scores.dim() == 1 ? 0 : 1;
   const int64_t classes = scores.shape()[class_dim];
   const Shape places = scores.shape().erasing(class_dim);
   const bool soft = logits && is_floating(targets.dtype()) && targets.shape() == scores.shape();
-  require(soft || targets.shape() == places,
-          "{}: scores of shape {} need targets of shape {}, not {}; classes are dimension {}", op, scores.shape(),
-          places, targets.shape(), class_dim);
-  require(!options.weight.defined() || options.weight.shape() == Shape{classes}, "{}: the weight must have shape ({})",
-          op, classes);
+  if (!soft && targets.shape() != places) {
+    fail("{}: scores of shape {} need targets of shape {}, not {}; {}", op, scores.shape(), places, targets.shape(),
+         remedy_for_targets(scores.shape(), targets.shape()));
+  }
+  if (options.weight.defined()) {
+    require(options.weight.shape() == Shape{classes}, "{}: the weight {} is not one number for each of {} classes", op,
+            options.weight.shape(), classes);
+  }
   require(options.label_smoothing >= 0 && options.label_smoothing <= 1, "{}: the smoothing {} is not in [0, 1]", op,
           options.label_smoothing);
   require(options.reduction != Reduction::batchmean, "{}: the reduction must be none, mean or sum", op);
@@ -155,7 +173,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
   };
   // -log(sigmoid(x)) = softplus(-x), and -log(1 - sigmoid(x)) = softplus(x).
   const auto loss = [](Expr x, Expr target, Expr weight, Expr positive) {
-    const Expr p = cast(target, x.dtype());
+    const Expr p = in_common_dtype(target, x);
     return weight * (positive * weighted(p, softplus(-x)) + weighted(1 - p, softplus(x)));
   };
   return reduced(pointwise(op, loss, cast_for_sum(logits), targets, or_one(options.weight), or_one(options.pos_weight)),
@@ -164,8 +182,12 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
 
 Tensor kl_div(const Tensor& log_probabilities, const Tensor& target, KlOptions options) {
   check_pair("kl_div", log_probabilities, target);
-  const auto from_p = [](Expr log_q, Expr p) { return p * log(where(p == 0, 1, p)) - weighted(p, log_q); };
-  const auto from_log_p = [](Expr log_q, Expr log_p) {
+  const auto from_p = [](Expr log_q, Expr target) {
+    const Expr p = in_common_dtype(target, log_q);
+    return p * log(where(p == 0, 1, p)) - weighted(p, log_q);
+  };
+  const auto from_log_p = [](Expr log_q, Expr target) {
+    const Expr log_p = in_common_dtype(target, log_q);
     return weighted(exp(log_p), log_p) - weighted(exp(log_p), log_q);
   };
   const Tensor log_q = cast_for_sum(log_probabilities);

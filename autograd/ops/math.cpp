@@ -1,6 +1,7 @@
 // Each op is one elementwise function. Its gradient is derived from the same lines.
 #include <heddle/autograd/elementwise.h>
 #include <heddle/autograd/node.h>
+#include <heddle/autograd/ops/assign.h>
 #include <heddle/autograd/ops/math.h>
 #include <heddle/tensor/check.h>
 
@@ -21,6 +22,10 @@ Expr truth(const Expr& x) {
   require(x.dtype() == DType::boolean, "the operand is {}, not bool", x.dtype());
   return x;
 }
+
+// x keeps its whole gradient at the bound, and a bound of NaN shows in the result.
+Expr at_least(const Expr& x, const Expr& low) { return where(x < low || isnan(low), low, x); }
+Expr at_most(const Expr& x, const Expr& high) { return where(x > high || isnan(high), high, x); }
 
 // A result within rounding of a whole number becomes that number, so that log2(8) is 3 and not just under it.
 Expr log_to_base(const Expr& x, double log_of_base) {
@@ -67,6 +72,8 @@ Tensor floor_divide(TensorOrScalar a, TensorOrScalar b) {
 }
 
 Tensor pow(TensorOrScalar a, TensorOrScalar b) {
+  require(is_floating(a.dtype()) || b.tensor != nullptr || !is_integer(b.dtype()) || b.scalar.integer() >= 0,
+          "pow: integers have no power {}; convert them with to(DType::f32)", b.scalar.integer());
   // The usual exponents are exact this way, and several times faster.
   if (a.tensor != nullptr && b.tensor == nullptr && is_floating(a.dtype())) {
     if (b.scalar.real() == 2) return square(*a.tensor);
@@ -144,6 +151,7 @@ Tensor where(const Tensor& condition, TensorOrScalar a, TensorOrScalar b) {
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value) {
+  check_holds("masked_fill", x.dtype(), value);
   return pointwise(
       "masked_fill", [](Expr x, Expr mask, Expr value) { return where(mask, cast(value, x.dtype()), x); }, x, mask,
       value);
@@ -160,15 +168,15 @@ Tensor maximum(TensorOrScalar a, TensorOrScalar b) {
 
 Tensor clamp(const Tensor& x, TensorOrScalar low, TensorOrScalar high) {
   return pointwise(
-      "clamp", [](Expr x, Expr low, Expr high) { return clamp(x, low, high); }, x, low, high);
+      "clamp", [](Expr x, Expr low, Expr high) { return at_most(at_least(x, low), high); }, x, low, high);
 }
 Tensor clamp_min(const Tensor& x, TensorOrScalar low) {
   return pointwise(
-      "clamp_min", [](Expr x, Expr low) { return where(x < low, low, x); }, x, low);
+      "clamp_min", [](Expr x, Expr low) { return at_least(x, low); }, x, low);
 }
 Tensor clamp_max(const Tensor& x, TensorOrScalar high) {
   return pointwise(
-      "clamp_max", [](Expr x, Expr high) { return where(x > high, high, x); }, x, high);
+      "clamp_max", [](Expr x, Expr high) { return at_most(x, high); }, x, high);
 }
 
 Tensor tril(const Tensor& x, int64_t diagonal) {

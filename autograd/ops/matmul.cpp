@@ -50,8 +50,10 @@ Tensor multiply(const Tensor& a, const Tensor& b) {
 }
 
 Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  require(x.dim() > 0 && weight.dim() == 2 && x.shape().back() == weight.shape()[1],
-          "linear: the input {} does not end in the in_features of the weight {}", x.shape(), weight.shape());
+  require(weight.dim() == 2, "linear: the weight {} is not (out_features, in_features)", weight.shape());
+  require(x.dim() > 0 && x.shape().back() == weight.shape()[1],
+          "linear: the input {} does not end in {}, the in_features of the weight {}; {}change in_features", x.shape(),
+          weight.shape()[1], weight.shape(), x.dim() > 2 ? "flatten(1) the input, or " : "");
   check_dtypes("linear", x, weight);
   if (bias.defined()) {
     require(bias.dim() == 1 && bias.shape()[0] == weight.shape()[0], "linear: the bias {} does not fit the weight {}",

@@ -9,8 +9,18 @@
 namespace heddle {
 namespace {
 
+// The mean of the differences from a first element is exact for a constant, where any error would be divided by
+// sqrt(eps).
+Tensor centre(const Tensor& x, const Dims& dims) {
+  if (x.numel() == 0) return x.mean(dims, true);
+  Tensor first = x.detach();
+  for (const int64_t dim : dims) first = first.narrow(dim, 0, 1);
+  first = first.clone();  // dense, as a mean is
+  return first + (x - first).mean(dims, true);
+}
+
 Tensor definition(const Tensor& x, const Tensor& weight, const Tensor& bias, const Dims& dims, double eps) {
-  const Tensor centred = x - x.mean(dims, true);
+  const Tensor centred = x - centre(x, dims);
   return centred * rsqrt(square(centred).mean(dims, true) + eps) * weight + bias;
 }
 
@@ -60,7 +70,7 @@ Tensor with_batch_statistics(const Tensor& x, const Tensor& weight, const Tensor
         const auto dx = [](Expr x, Expr dy, Expr mean, Expr tilt, Expr offset, Expr scale) {
           return fma(mean - x, tilt, dy - offset) * scale;
         };
-        const int64_t count = x.numel() / x.size(1);
+        const int64_t count = x.shape().erasing(1).numel();
         b.give(0, pointwise("batch_norm", dx, x, b.grad(), mean, dweight * inverse_std / count, dbias / count,
                             inverse_std * b.saved(1)));
         b.give(1, dweight);
@@ -91,6 +101,7 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tens
 Tensor rms_norm(const Tensor& input, const Tensor& weight, double eps) {
   const Tensor x = cast_for_sum(input);
   check_floating("rms_norm", x, {weight});
+  require(x.dim() > 0, "rms_norm: the input has no dimension");
   const Tensor wide = widen(x);
   const Tensor scale = affine_part("rms_norm", weight, 1, x.size(-1), x.size(-1), wide);
   return (wide * rsqrt(square(wide).mean(-1, true) + eps) * scale).to(x.dtype());
@@ -124,7 +135,7 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
   require(count > 1,
           "batch_norm: training needs more than one value a channel, and the input is {}; call eval(), or drop_last",
           x.shape());
-  const Tensor mean = wide.detach().mean(dims, true);
+  const Tensor mean = centre(wide.detach(), dims);
   const Tensor variance = square(wide.detach() - mean).mean(dims, true);
   if (running_mean.defined()) {
     const NoGrad no_grad;

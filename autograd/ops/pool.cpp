@@ -41,9 +41,19 @@ Tensor pool_images(const char* op, const Tensor& x, Size2 kernel, const PoolOpti
   const Window window =
       make_window(op, kernel, options.stride == Size2(0) ? kernel : options.stride, options.padding, options.dilation);
   const auto [top, left] = window.padding;
-  require(2 * top <= kernel.height && 2 * left <= kernel.width, "{}: the padding is more than half of the kernel", op);
+  require(2 * top <= kernel.height && 2 * left <= kernel.width,
+          "{}: the padding ({}, {}) is more than half of the kernel ({}, {})", op, top, left, kernel.height,
+          kernel.width);
   require(max || options.dilation == Size2(1), "{}: an average has no dilation", op);
   const Shape shape = slide(op, window, x.shape(), options.ceil_mode);
+  // A kernel adds its taps one by one. Large windows that tile the image are left to a reduction, which rounds less.
+  if (!max && kernel.height * kernel.width > 256 && window.stride == window.size && top + left == 0 &&
+      !options.ceil_mode) {
+    const Tensor tiled = x.narrow(2, 0, shape[2] * kernel.height).narrow(3, 0, shape[3] * kernel.width);
+    return channels_last(tiled.reshape({shape[0], shape[1], shape[2], kernel.height, shape[3], kernel.width})
+                             .mean({3, 5})
+                             .to(x.dtype()));
+  }
   const Tensor y = fold_windows(op, widen(x), {Pass::forward, window, max}, shape);
   if (max) return y.to(x.dtype());
   if (!options.ceil_mode && (options.count_include_pad || top + left == 0))

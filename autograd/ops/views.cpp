@@ -45,8 +45,8 @@ Shape complete(const char* op, const Shape& wanted, int64_t numel, const Shape& 
   if (unknown != shape.end()) *unknown = 1;
   const int64_t known = shape.checked_numel(op);
   if (unknown != shape.end() && known > 0) *unknown = numel / known;
-  require(shape.numel() == numel && (unknown == shape.end() || known > 0), "{}: shape {} cannot become {}", op, from,
-          wanted);
+  require(shape.numel() == numel && (unknown == shape.end() || known > 0),
+          "{}: shape {}, with {} elements, cannot become {}", op, from, numel, wanted);
   return shape;
 }
 
@@ -161,6 +161,11 @@ Tensor Tensor::select(int64_t dim, int64_t index) const {
   return narrow(d, index, 1).reshape(shape().erasing(d));
 }
 
-Tensor Tensor::operator[](const Tensor& indices) const { return index_select(*this, 0, indices); }
+Tensor Tensor::operator[](const Tensor& indices) const {
+  require(indices.dtype() != DType::boolean,
+          "[]: a mask {} of bools cannot choose elements, since no shape depends on values; use where or masked_fill",
+          indices.shape());
+  return index_select(*this, 0, indices);
+}
 
 }  // namespace heddle

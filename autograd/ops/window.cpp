@@ -26,8 +26,10 @@ Shape slide(const char* op, const Window& window, const Shape& input, bool ceil_
     const int64_t size = input[2 + axis];
     const int64_t stride = window.stride[axis];
     const int64_t room = size + 2 * window.padding[axis] - extent(window, axis) + (ceil_mode ? stride - 1 : 0);
-    require(size > 0 && room >= 0, "{}: a window of {} does not fit a size of {} with padding {}", op,
-            extent(window, axis), size, window.padding[axis]);
+    require(
+        size > 0 && room >= 0,
+        "{}: a window of {} does not fit a {} of {} with padding {}; use more padding, or fewer layers that shrink it",
+        op, extent(window, axis), axis == 0 ? "height" : "width", size, window.padding[axis]);
     int64_t steps = room / stride;
     if (ceil_mode && steps * stride >= size + window.padding[axis]) --steps;  // no window starts in the far padding
     result[2 + axis] = steps + 1;

@@ -233,7 +233,42 @@ TEST_CASE("strided operands and upstream gradients act as dense copies do", "[op
   });
 }
 
-TEST_CASE("ops take a batch of nothing", "[ops]") {
+TEST_CASE("an operand on another device is an error that names both", "[ops][faults]") {
+  for_each_sample(devices_under_test(), [](const OpCase& c, const Sample& sample, Device device) {
+    for (size_t moved = 0; moved < sample.size() && sample.size() > 1; ++moved) {
+      INFO("operand " << moved);
+      Tensors x = operands(sample, device, DType::f32);
+      x[moved] = x[moved].to(Device::reference());
+      CHECK_THROWS_WITH(c.op(x), says(to_string(device)) && says("reference"));
+    }
+  });
+}
+
+TEST_CASE("an operand that is assigned to before backward is an error, or changes no gradient", "[ops][faults]") {
+  for_each_sample(devices_under_test(), [](const OpCase& c, const Sample& sample, Device device) {
+    for (size_t changed = 0; changed < sample.size() && c.order > 0; ++changed) {
+      INFO("operand " << changed);
+      const Tensors x = operands(sample, device, DType::f32);
+      Tensors leaves;
+      for (const Tensor& operand : x) {
+        if (is_floating(operand.dtype())) leaves.push_back(operand.requires_grad_());
+      }
+      const Tensor y = c.op(x);
+      if (!y.requires_grad()) return;
+      const GradOptions options{.upstream = randn_like(y), .retain_graph = true};
+      const Tensors before = grad(y, leaves, options);
+      x[changed].assign(0);
+      try {
+        const Tensors after = grad(y, leaves, options);
+        CHECK(matches(after, before, {c.ulps}));
+      } catch (const Error& error) {
+        CHECK_THAT(error.what(), says("assigned"));
+      }
+    }
+  });
+}
+
+TEST_CASE("ops take a batch of nothing, in memory that held NaNs", "[ops][faults]") {
   for_each_op([](const OpCase& c) {
     if (c.samples.empty()) return;
     Sample sample = c.samples[0];
@@ -246,6 +281,7 @@ TEST_CASE("ops take a batch of nothing", "[ops]") {
         CHECK_THROWS_AS(outcome(c, sample, {device}), Error);
         return;
       }
+      for (const Data& data : sample) full(data.shape, kNan, {.device = device}).to_vector<float>();
       const Tensors results = outcome(c, sample, {device});
       CHECK(matches(results, outcome(c, sample, {Device::reference()}), {c.ulps}));
       for (size_t i = 1; i < results.size(); ++i) CHECK(holds(results[i], std::vector<double>(results[i].numel())));

@@ -45,6 +45,14 @@ TEST_CASE("a step changes every parameter of every layer", "[layers][faults]") {
   });
   check_layer(nn::LayerNorm(6, {.bias = false}), images, {{6}}, [](X x, W w) { return layer_norm(x, 6, w[0]); });
   check_layer(nn::LayerNorm(6, {.elementwise_affine = false}), images, {}, [](X x, W) { return layer_norm(x, 6); });
+  check_layer(nn::LearnedPositions(5, 6), images[0], {{5, 6}}, [](X x, W w) { return x + w[0]; });
+  check_layer(nn::RMSNorm(6, 1), images, {{6}}, [](X x, W w) { return rms_norm(x, w[0], 1); });
+  check_layer(nn::PatchEmbedding(4, 3, 1), images, {{3, 4, 1, 1}, {3}},
+              [](X x, W w) { return conv2d(x, w[0], w[1]).flatten(2).mT(); });
+  check_layer(nn::FeedForward(6, 2, {nn::Activation::swiglu}), images, {{4, 6}, {4}, {6, 2}, {6}}, [](X x, W w) {
+    const std::vector<Tensor> halves = chunk(linear(x, w[0], w[1]), 2, -1);
+    return linear(silu(halves[0]) * halves[1], w[2], w[3]);
+  });
   check_layer(nn::BatchNorm2d(4, {.eps = 1}), images, {{4}, {4}},
               [](X x, W w) { return batch_norm(x, {}, {}, w[0], w[1], true, 0, 1); });
   check_layer(nn::Sequential{nn::Linear(6, 3), nn::Tanh(), nn::Linear(3, 2)}, images, {{3, 6}, {3}, {2, 3}, {2}},
