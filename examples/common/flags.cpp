@@ -2,12 +2,59 @@
 #include "flags.h"
 
 #include <fmt/core.h>
+#include <heddle/tensor/error.h>
 #include <heddle/tensor/queue.h>
 #include <heddle/tensor/random.h>
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 
 namespace example {
+namespace {
+
+// CLI11's own checks let NaN through, wrap a negative seed, and do not say what they expect.
+template <class T>
+CLI::Validator between(T least, T most) {
+  const auto check = [=](const std::string& text) {
+    T value{};
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error == std::errc() && end == text.data() + text.size() && value >= least && value <= most)
+      return std::string();
+    return fmt::format("'{}' is not a {} from {} to {}", text, std::integral<T> ? "whole number" : "number", least,
+                       most);
+  };
+  return {check, ""};
+}
+
+CLI::Validator count(std::int64_t least) { return between<std::int64_t>(least, 1'000'000'000); }
+
+// The flag that someone who knows other training scripts probably meant, or nothing.
+std::string meant_by(std::string word, const CLI::App& app) {
+  const std::map<std::string, std::string> synonyms{
+      {"learning-rate", "lr"}, {"num-epochs", "epochs"}, {"max-steps", "steps"}, {"output", "out"},
+      {"output-dir", "out"},   {"gpu", "device"},        {"cuda", "device"},     {"checkpoint", "weights"}};
+  word = CLI::detail::to_lower(word.substr(0, word.find('=')));
+  word.erase(0, word.find_first_not_of('-'));
+  std::ranges::replace(word, '_', '-');
+  if (synonyms.contains(word)) word = synonyms.at(word);
+  for (const CLI::Option* option : app.get_options()) {
+    if (word.size() > 1 && option->get_name().starts_with("--" + word)) return option->get_name();
+  }
+  return "";
+}
+
+void refuse_extras(const CLI::App& app, const Flags& flags) {
+  if (app.remaining().empty()) return;
+  const std::string word = app.remaining()[0];
+  if (!word.starts_with('-')) {
+    throw heddle::Error(
+        fmt::format("'{}' belongs to no flag; {}", word, flags.resume ? "write --resume --out FOLDER" : "see --help"));
+  }
+  const std::string meant = meant_by(word, app);
+  throw heddle::Error(fmt::format("there is no flag {}; {}", word, meant.empty() ? "see --help" : "try " + meant));
+}
+
+}  // namespace
 
 int main(int argc, char** argv, const Program& program, const std::function<void(const Flags&)>& body) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);  // so that a piped log is up to date
@@ -16,7 +63,6 @@ int main(int argc, char** argv, const Program& program, const std::function<void
   std::string precision = "f32";
   const std::map<std::string, heddle::Precision> precisions{
       {"f32", heddle::Precision::f32}, {"tf32", heddle::Precision::tf32}, {"bf16", heddle::Precision::bf16}};
-  const auto count = [](std::int64_t least) { return CLI::Range(least, std::int64_t{1'000'000'000}).description(""); };
 
   CLI::App app(program.about, program.name);
   app.add_option("--data", flags.data, program.data_help)->type_name("PATH");
@@ -35,19 +81,24 @@ int main(int argc, char** argv, const Program& program, const std::function<void
       ->capture_default_str()
       ->transform(CLI::IsMember({"f32", "tf32", "bf16"}, CLI::ignore_case));
   app.add_option("--seed", flags.seed, "Seed of the weights, the order of the data and all else that is random")
-      ->capture_default_str();
+      ->capture_default_str()
+      ->check(between<std::uint64_t>(0, UINT64_MAX));
   app.add_option("--epochs", flags.epochs, "Passes over the data; 0 only evaluates")->check(count(0));
   app.add_option("--steps", flags.steps, "Steps in all; with --epochs, stop early after this many")->check(count(0));
   app.add_option("--batch-size", flags.batch_size, "Samples in a step")->check(count(1));
-  app.add_option("--lr", flags.lr, "Learning rate, at its peak");
+  app.add_option("--lr", flags.lr, "Learning rate, at its peak")->check(between(0.0, 1e38));
   app.add_option("--weights", flags.weights, "Start from this safetensors file")->type_name("FILE");
   app.add_option("--out", flags.out, "Folder for the results (default: a new one under runs/)")->type_name("DIR");
+  app.add_option("--save-every", flags.save_every, "Seconds between checkpoints; 0 saves after every step")
+      ->capture_default_str()
+      ->check(between(0.0, 1e9));
   CLI::Option* resume =
       app.add_flag("--resume", flags.resume, "Go on from the checkpoint in --out, or the latest run's");
-  app.add_flag("--overwrite", flags.overwrite, "Start afresh in an --out that holds a checkpoint")->excludes(resume);
+  app.add_flag("--overwrite", flags.overwrite, "Start afresh in an --out that holds a model")->excludes(resume);
 
   try {
-    app.parse(argc, argv);
+    app.allow_extras()->parse(argc, argv);
+    refuse_extras(app, flags);
     flags.device = heddle::Device::parse(device);
     heddle::modes().precision = precisions.at(precision);
     heddle::manual_seed(flags.seed);

@@ -20,6 +20,7 @@ struct Flags {
   std::uint64_t seed = 0;
   std::optional<std::int64_t> epochs, steps, batch_size;
   std::optional<double> lr;
+  double save_every = 60;  // seconds
   bool resume = false;
   bool overwrite = false;
 };

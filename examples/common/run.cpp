@@ -6,8 +6,10 @@
 #include <heddle/autograd/ops/math.h>
 #include <heddle/nn/train/chart.h>
 #include <heddle/tensor/check.h>
+#include <sys/file.h>
 
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <cmath>
 #include <csignal>
@@ -21,7 +23,7 @@ using namespace heddle;
 namespace fs = std::filesystem;
 
 constexpr const char* kCheckpoint = "checkpoint.safetensors";
-constexpr double kSecondsBetweenSaves = 60;
+constexpr const char* kModel = "model.safetensors";
 constexpr double kSecondsBetweenEpochSaves = 2;  // saving after each of many short epochs would outweigh them
 constexpr int64_t kLossPoints = 200;
 
@@ -66,19 +68,36 @@ Run::Run(const Flags& flags, const nn::Module& model, optim::Optimizer& optimize
       started_(now()),
       saved_(started_) {
   if (!flags.weights.empty()) load(flags.weights, model);
-  folder_ = choose_folder(flags);
-  const bool taken = fs::exists(path(kCheckpoint));
-  require(!taken || flags.resume || flags.overwrite,
-          "{} holds an earlier run; add --resume or --overwrite, or choose another --out", folder_);
-  if (taken && flags.resume) resume();
+  claim_folder();
+  const bool resuming = flags.resume && fs::exists(path(kCheckpoint));
+  if (resuming) resume();
+  if (flags.overwrite) saved_ = -INFINITY;  // save at once, or after a kill --resume would go on with the earlier run
   if (flags.lr) optimizer.set_lr(*flags.lr);
-  first_step_ = optimizer.steps();
-  log_.emplace(folder_, train::SummaryOptions{.purge_step = taken && flags.resume ? first_step_ + 1 : 0});
+  log_.emplace(folder_, train::SummaryOptions{.purge_step = resuming ? optimizer.steps() + 1 : 0});
 
   fmt::print("{}: {} parameters on {}, {} steps an epoch, results in {}\n", flags.name, model.parameter_count(),
              to_string(flags.device), loader.size(), folder_);
-  if (flags.resume) fmt::print("{} at step {}\n", taken ? "resuming" : "no checkpoint yet: starting", first_step_);
+  if (flags.resume)
+    fmt::print("{} at step {}\n", resuming ? "resuming" : "no checkpoint yet: starting", optimizer.steps());
   handle_signals([](int signal) { caught_signal = signal; });
+}
+
+void Run::claim_folder() {
+  folder_ = choose_folder(flags_);
+  data::make_folders(folder_, "--out");
+  // Two runs would write into each other's checkpoints. The lock ends with the process, however that ends, and a file
+  // system that has no locks is no error.
+  lock_.reset(std::fopen(folder_.c_str(), "re"));
+  const bool busy = lock_ != nullptr && flock(fileno(lock_.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  require(!busy, "{} is in use by a run that has not ended; stop that one, or choose another --out", folder_);
+  if (flags_.overwrite) return;
+  if (fs::exists(path(kCheckpoint))) {
+    require(flags_.resume, "{} holds an earlier run; add --resume or --overwrite, or choose another --out", folder_);
+  } else {
+    require(!fs::exists(path(kModel)),
+            "{} holds a model but no checkpoint; start from it with --weights {} and another --out, or use --overwrite",
+            folder_, path(kModel));
+  }
 }
 
 void Run::resume() {
@@ -99,10 +118,11 @@ void Run::resume() {
 bool Run::next_epoch() {
   const int64_t steps = optimizer_.steps();
   const bool finished = steps >= last_step_;
-  const bool trained = progress_.has_value() && steps > first_step_;
   progress_.reset();
   record_loss();
-  if (finished || (trained && epoch_of(steps) % options_.evaluate_every == 0)) report();
+  // Also for a resumed run that was saved between an epoch's last step and its report.
+  const bool unreported = steps % loader_.size() == 0 && epoch_loss_.count() > 0;
+  if (finished || (unreported && epoch_of(steps) % options_.evaluate_every == 0)) report();
   if (steps % loader_.size() == 0) epoch_loss_ = {};
   if (finished || now() - saved_ > kSecondsBetweenEpochSaves) save();
 
@@ -126,7 +146,7 @@ bool Run::step(const Tensor& loss, int64_t samples) {
     save();
     throw Stop{message("stopped, and saved at step {}; add --resume to go on", steps), 128 + signal};
   }
-  if (now() - saved_ > kSecondsBetweenSaves) save();
+  if (now() - saved_ > flags_.save_every) save();
   return steps < last_step_;
 }
 
@@ -163,7 +183,7 @@ void Run::report() {
   const NoGrad no_grad;
   model_.eval();
   for (const auto& [name, value] : options_.evaluate ? options_.evaluate() : Metrics{}) {
-    if (std::isnan(value)) diverged(name.c_str());
+    if (name.ends_with("loss") ? !std::isfinite(value) : std::isnan(value)) diverged(name.c_str());
     show(name, value);
   }
   fmt::print("{}  ({:.1f} s)\n", line, now() - started_);
@@ -173,11 +193,23 @@ void Run::diverged(const char* what) const {
   fail("{} is not finite at step {}, so the run stops without saving; try a lower --lr", what, optimizer_.steps());
 }
 
+// The loss shows none of these until a step later, or never: an infinite moment freezes its weight for good.
+void Run::check_finite() const {
+  const auto finite = [](const Tensor& x) { return isfinite(x.detach()).all().item<bool>(); };
+  for (const auto& [name, weight] : model_.named_parameters()) {
+    if (!finite(weight)) diverged(name.c_str());
+  }
+  for (const auto& [name, buffer] : model_.named_buffers()) {
+    if (!finite(clamp_min(buffer, 0))) diverged(name.c_str());  // a mask may hold -inf
+  }
+  for (const auto& [name, state] : optimizer_.state_dict()) {
+    if (!finite(state)) diverged("the optimizer's state");
+  }
+}
+
 void Run::save() {
   record_loss();
-  for (const Tensor& weight : model_.parameters()) {
-    if (!isfinite(weight.detach()).all().item<bool>()) diverged("a weight");
-  }
+  check_finite();
   StateDict extra;
   std::vector<train::Curve> curves;
   nlohmann::json metrics{
@@ -194,7 +226,7 @@ void Run::save() {
     extra["epoch_loss"] = tensor(std::vector{static_cast<double>(epoch_loss_.count()), epoch_loss_.value()});
   }
   heddle::save(path(kCheckpoint), model_, {&optimizer_, &loader_, &extra});
-  heddle::save(path("model.safetensors"), model_);
+  heddle::save(path(kModel), model_);
   train::save_chart(path("loss.svg"), curves, {.title = flags_.name, .x_label = "step", .y_label = "loss"});
   data::write_file(path("metrics.json"), metrics.dump(2) + "\n");
   saved_ = now();

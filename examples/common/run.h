@@ -2,6 +2,7 @@
 // and resumes, and leaves the loop itself to the example.
 #pragma once
 
+#include <heddle/nn/data/files.h>
 #include <heddle/nn/train/checkpoint.h>
 #include <heddle/nn/train/mean.h>
 #include <heddle/nn/train/progress.h>
@@ -48,10 +49,12 @@ class Run {
   std::string path(const std::string& name) const { return folder_ + "/" + name; }
 
  private:
+  void claim_folder();
   void resume();
   void record(const std::string& name, double value);
   void record_loss();
   void report();
+  void check_finite() const;
   void save();
   [[noreturn]] void diverged(const char* what) const;
   std::int64_t epoch_of(std::int64_t steps) const { return (steps + loader_.size() - 1) / loader_.size(); }
@@ -62,8 +65,8 @@ class Run {
   heddle::data::DataLoader& loader_;
   RunOptions options_;
   std::string folder_;
+  heddle::data::FileHandle lock_;
   std::int64_t length_, last_step_;
-  std::int64_t first_step_ = 0;
   double started_, saved_;
 
   std::map<std::string, std::map<std::int64_t, double>> history_;  // by name, then by step
