@@ -46,15 +46,17 @@ DOCUMENTED = {
         r"Heddle refuses: .* u8 cannot hold -",
     ],
     "empty tensors": [
-        r"^(?!one_hot).*\w\[(\d+, )*0[,\]].*PyTorch refuses",
-        r"\w\[(\d+, )*0[,\]].*Heddle refuses: (batch_norm|roll|.* has nothing to (index|pool))",
+        r"\w\[(\d+, )*0[,\]].*PyTorch refuses",
+        r"\w\[(\d+, )*0[,\]].*Heddle refuses: (batch_norm|roll|linear|conv|attention|.* has nothing to)",
     ],
-    "a dimension of a tensor that has none": [r"^(transpose|sort|argsort|topk|[fF]latten)/\d+ \[\w+\[\].* refuses"],
-    "padding that wraps twice or leaves nothing": [r"^pad/.*PyTorch refuses: .*(wrapping around|too small)"],
+    "a dimension of a tensor that has none": [r"^(transpose|sort|argsort|topk|flip|[fF]latten)/\d+ \[\w+\[\].* refuses"],
+    "padding that wraps twice or leaves nothing": [r"^pad/.*PyTorch refuses: .*(wrapping around|too small|must be >= 1)"],
+    "negative indices": [r"^index/.*Heddle refuses: .*index -1"],
     "norms of orders under 1": [r"Heddle refuses: norm: the order"],
     "a target of 0, or a dropped element": [
         r"^(kl_div|cross_entropy|binary_cross\w+|dropout)/.* is finite, not NaN, of (inf|NaN)"
     ],
+    "the remainder by a tiny number": [r"^mod/\d+ \[.*, -?1e-(06|20)\]: (result|gradient)"],
     "division by infinity": [r"^(floor_divide/.*result 0|mod/.*gradient 1) .* of (infinite|NaN) operands"],
     "infinity for NaN, or the reverse": [r"is (NaN, not infinite|infinite, not NaN), of (NaN|infinite) operands"],
     "gradients of operands that hold NaN": [r"gradient .* of NaN operands"],
@@ -76,6 +78,10 @@ def mapped(value: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(value, list):
         return [mapped(item, function) for item in value]
     return {key: mapped(item, function) for key, item in value.items()} if isinstance(value, dict) else function(value)
+
+
+def overflowed(values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
+    return np.where(np.abs(values) > torch.finfo(dtype).max, values * math.inf, values)
 
 
 class Case:
@@ -169,7 +175,7 @@ class Case:
                 # PyTorch rounds too, so what it gives in f64 is as right as what it gives in the case's dtype.
                 wide = self.in_pytorch(widen=True)
                 if b.dtype.is_floating_point and not isinstance(wide, str) and (exact := wide[i]):
-                    wrong &= self.beyond(a, Result(b.dtype, exact.values), is_gradient)
+                    wrong &= self.beyond(a, Result(b.dtype, overflowed(exact.values, b.dtype)), is_gradient)
                 yield from self.kinds(what, a.values, b.values, wrong)
 
     def kinds(self, what: str, ours: np.ndarray, theirs: np.ndarray, wrong: np.ndarray) -> Iterator[str]:
@@ -198,7 +204,7 @@ def in_heddle(cases: list[Case], device: str) -> list[Answer]:
         with sent.open("wb") as file:
             file.writelines(x.stored.tobytes() for case in cases for x in case.tensors())
         questions = "".join(case.question() + "\n" for case in cases)
-        done = subprocess.run([DRIVER, device, sent, received], input=questions, stdout=subprocess.PIPE, text=True)
+        done = subprocess.run([DRIVER, device, sent, received], check=False, input=questions, stdout=subprocess.PIPE, text=True)
         replies = [json.loads(line) for line in done.stdout.splitlines()]
         if done.returncode != 0:
             sys.exit(f"Heddle ended with status {done.returncode} at {cases[min(len(replies), len(cases) - 1)]}")

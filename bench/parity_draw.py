@@ -47,6 +47,7 @@ class Draw:
         self.real = self.dtype if self.dtype.is_floating_point else torch.float32
         self.special = special if self.chance(0.25) else []
         self.mixed = self.chance(mixing)
+        self.broadcasts = True
         self.tensors: list[Data] = []
 
     def chance(self, p: float = 0.5) -> bool:
@@ -134,7 +135,7 @@ class Draw:
             self.random.shuffle(order)
         strides, count = [0] * len(shape), 1
         for dim in reversed(order):
-            step, spare = (1, 0) if plain else self.pick(*[(1, 0)] * 5, (2, 0), (1, 3), (0, 0))
+            step, spare = (1, 0) if plain else self.pick(*[(1, 0)] * 5, (2, 0), (1, 3), (int(not self.broadcasts), 0))
             strides[dim] = count * step
             count *= max(shape[dim] * step + spare, 1)
         offset = 0 if plain else self.pick(0, 1, 5)

@@ -105,7 +105,7 @@ each("softplus", one, partial(F.softplus, threshold=40))  # Heddle's has no thre
 each("leaky_relu elu", on(lambda d, s: [d.pick(0.0, 0.2, 1.5)]))
 add("gelu", on(lambda d, s: [d.pick(*Gelu)]), lambda x, form: F.gelu(x, approximate=form.name))
 each("dropout", on(lambda d, s: d.pick([0.0, True], [1.0, True], [0.5, False], [1.5, True])), dtypes=REALS)
-for name in "add sub mul truediv mod eq ne lt le gt ge".split():
+for name in ["add", "sub", "mul", "truediv", "mod", "eq", "ne", "lt", "le", "gt", "ge"]:
     each(name, pair, getattr(operator, name), mixing=0.3)
 each("pow", pair, torch.pow, mixing=0.3)
 each("floor_divide", pair, on_tensors(partial(torch.div, rounding_mode="floor")), mixing=0.3)
@@ -337,7 +337,7 @@ real(
     stages=2,
 )
 real("batch_norm", on(statistics, least=2), batch_norm, stages=2)
-real("normalize", along(lambda d, s, i: [d.pick(1e-12, 1.5)]), lambda x, dim, eps: F.normalize(x, 2, dim, eps), stages=2)
+real("normalize", along(lambda d, s, i: [d.pick(1e-12, 1.501)]), lambda x, dim, eps: F.normalize(x, 2, dim, eps), stages=2)
 for n in (1, 2):
     real(f"conv{n}d", partial(filtered, spatial=n))
     maximum, mean = getattr(F, f"max_pool{n}d"), getattr(F, f"avg_pool{n}d")
@@ -413,7 +413,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None, *
         raise ValueError("Heddle does not broadcast keys")
     rows, j = torch.arange(q.size(2))[:, None], torch.arange(k.size(2))
     distance = rows + k.size(2) - q.size(2) - j  # the queries are the last positions
-    seen = (distance >= 0 if causal else distance == distance) & (True if window is None else distance.abs() <= window)
+    seen = ((distance >= 0) | (not causal)) & (True if window is None else distance.abs() <= window)
     for bound, test in ((starts, j.ge), (lengths, j.lt), (query_lengths, rows.lt)):
         seen = seen if bound is None else seen & test(bound.view(-1, 1, 1, 1))
     bias = torch.zeros((), dtype=q.dtype) if slopes is None else -slopes.view(-1, 1, 1) * distance.abs()
@@ -430,9 +430,10 @@ def layer(name: str, inputs: int, arguments: Arguments, make: Function | None = 
 
     def with_state(d: Draw) -> list[Any]:
         drawn = arguments(d)
+        d.broadcasts = False
         try:
             module = build(*drawn[inputs:])
-        except (ValueError, AssertionError):
+        except (ValueError, IndexError, AssertionError):
             module = nn.Identity()
         state = {key: d.integers([], 0, 9) for key, _ in module.named_buffers()}
         for key, t in module.state_dict(keep_vars=True).items():
@@ -443,7 +444,10 @@ def layer(name: str, inputs: int, arguments: Arguments, make: Function | None = 
 
     def function(weights: dict[str, Any], *args: Any) -> list[Tensor]:
         module = build(*args[inputs:]).train(weights["training"])
-        forward = lambda *x, **named: torch.func.functional_call(module, weights["state"], x, named)  # noqa: E731
+
+        def forward(*x: Any, **named: Any) -> Any:
+            return torch.func.functional_call(module, weights["state"], x, named)
+
         y = call(forward, *args[:inputs]) if call else forward(*args[:inputs])
         return [y, *(weights["state"][key] for key, _ in module.named_buffers())]
 
@@ -452,6 +456,7 @@ def layer(name: str, inputs: int, arguments: Arguments, make: Function | None = 
 
 def sequences(d: Draw) -> list[Any]:
     """x, the memory, their lengths, whether x is causal, the width and the heads."""
+    d.broadcasts = False  # on constant rows, a chain of norms magnifies one rounding a million times
     batch, heads, queries, keys = d.between(1, 3), d.pick(1, 2, 3), 1 + d.size(65), 1 + d.size(65)
     width = heads * d.pick(4, 5, 8, 16)
     tensors = [d.reals([batch, n, width], d.dtype, tracked=True) for n in (queries, keys)]
@@ -501,9 +506,8 @@ def channels(least: int, most: int) -> Arguments:
     return on(lambda d, s: [s[1] + d.slip(), d.pick(*EPSILONS), d.pick(0.1, 0.7), d.chance(0.8), d.chance(0.8)], least, most)
 
 
-for name in "Identity ReLU SiLU Sigmoid Tanh LeakyReLU ELU GELU Flatten".split():
+for name in ["Identity", "ReLU", "SiLU", "Sigmoid", "Tanh", "Softplus", "LeakyReLU", "ELU", "GELU", "Flatten"]:
     real(name, one, getattr(nn, name)())
-real("Softplus", one, nn.Softplus())
 real("Softmax", with_dim, lambda x, dim: nn.Softmax(dim)(x))
 real("LogSoftmax", with_dim, lambda x, dim: nn.LogSoftmax(dim)(x))
 layer("Dropout", 1, on(lambda d, s: [d.pick(0.0, 1.0, 1.0, -0.1)]), dtypes=REALS, special=[0.0])

@@ -36,10 +36,10 @@ Tensor full_like(const Tensor& x, Scalar value) {
 Tensor arange(Scalar end, Device device) { return arange(0, end, 1, device); }
 
 Tensor arange(Scalar start, Scalar end, Scalar step, Device device) {
-  const double steps = std::ceil((end.real() - start.real()) / step.real());
+  const double steps = (end.real() - start.real()) / step.real();
   require(steps >= 0 && steps < 0x1p60, "arange: steps of {} do not lead from {} to {}", step.real(), start.real(),
           end.real());
-  const Tensor i = Tensor::counting({static_cast<int64_t>(steps)}, device);
+  const Tensor i = Tensor::counting({static_cast<int64_t>(std::ceil(steps))}, device);
   const bool real = is_floating(start.dtype()) || is_floating(end.dtype()) || is_floating(step.dtype());
   return pointwise(
       "arange", [](Expr i, Expr start, Expr step) { return start + i * step; }, i, real ? Scalar(start.real()) : start,

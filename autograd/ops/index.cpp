@@ -67,6 +67,24 @@ int slices_dim(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& 
   return d;
 }
 
+Tensor scatter_checked(const char* op, const Shape& shape, int64_t dim, const Tensor& index, const Tensor& source) {
+  const int d = wrap_dim(op, dim, shape.size());
+  check_index(op, shape, d, index.shape());
+  Tensor used = source;
+  for (int i = 0; i < index.dim(); ++i) {
+    require(source.dim() == index.dim() && index.size(i) <= source.size(i),
+            "{}: an index of shape {} does not fit the source {}", op, index.shape(), source.shape());
+    used = used.narrow(i, 0, index.size(i));
+  }
+  return scatter(op, shape, d, as_indices(op, index), used);
+}
+
+Tensor added_into(const char* op, const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  require(x.dtype() == source.dtype(), "{}: cannot add {} into {}; convert one with to()", op, source.dtype(),
+          x.dtype());
+  return x + scatter_checked(op, x.shape(), dim, index, source);
+}
+
 }  // namespace
 
 Tensor as_indices(const char* op, const Tensor& index) {
@@ -82,21 +100,11 @@ Tensor gather_for(const char* op, const Tensor& x, int64_t dim, const Tensor& in
 Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) { return gather_for("gather", x, dim, index); }
 
 Tensor scatter_sum(const Shape& shape, int64_t dim, const Tensor& index, const Tensor& source) {
-  const int d = wrap_dim("scatter_add", dim, shape.size());
-  check_index("scatter_add", shape, d, index.shape());
-  Tensor used = source;
-  for (int i = 0; i < index.dim(); ++i) {
-    require(source.dim() == index.dim() && index.size(i) <= source.size(i),
-            "scatter_add: an index of shape {} does not fit the source {}", index.shape(), source.shape());
-    used = used.narrow(i, 0, index.size(i));
-  }
-  return scatter("scatter_add", shape, d, as_indices("scatter_add", index), used);
+  return scatter_checked("scatter_add", shape, dim, index, source);
 }
 
 Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
-  require(x.dtype() == source.dtype(), "scatter_add: cannot add {} into {}; convert one with to()", source.dtype(),
-          x.dtype());
-  return x + scatter_sum(x.shape(), dim, index, source);
+  return added_into("scatter_add", x, dim, index, source);
 }
 
 Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {
@@ -105,7 +113,7 @@ Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {
 
 Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
   const int d = slices_dim(x, dim, index, source);
-  return scatter_add(x, d, along(as_indices("index_add", index), x.shape(), d), source);
+  return added_into("index_add", x, d, along(as_indices("index_add", index), x.shape(), d), source);
 }
 
 void index_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
@@ -133,18 +141,20 @@ Tensor embedding(const Tensor& indices, const Tensor& table, std::optional<int64
 }
 
 Tensor one_hot(const Tensor& indices, int64_t classes) {
-  const auto hot = [](Expr index, Expr column, Expr classes) {
-    const Expr valid = checked(index, index >= 0 && index < classes, "index {} is not one of the classes");
-    return cast(valid == column, DType::i64);
-  };
-  return pointwise("one_hot", hot, as_indices("one_hot", indices).unsqueeze(-1),
-                   Tensor::counting({classes}, indices.device()), classes);
+  require(classes > 0, "one_hot: there must be classes, not {}", classes);
+  const Tensor all = arange(classes, indices.device());
+  return (select_slices("one_hot", all, 0, indices).unsqueeze(-1) == all).to(DType::i64);
 }
 
 Tensor flip(const Tensor& x, const Dims& dims) {
   Tensor result = x;
-  for (const int64_t dim : dims)
-    result = select_slices("flip", result, dim, arange(x.size(dim) - 1, -1, -1, x.device()));
+  Dims flipped;
+  for (const int64_t dim : dims) {
+    const int d = wrap_dim("flip", dim, x.dim());
+    require(!flipped.contains(d), "flip: dimension {} is listed twice", dim);
+    flipped.push_back(d);
+    result = select_slices("flip", result, d, arange(x.size(d) - 1, -1, -1, x.device()));
+  }
   return result;
 }
 

@@ -142,11 +142,14 @@ TEST_CASE("a bad argument is an error at once, in the op's name", "[corners][fau
   CHECK_THROWS_WITH(split(x, {1, 1}, 1), says("split"));
   CHECK_THROWS_WITH(pad(x, {3, 0}, {PadMode::reflect}), says("reflect"));
   CHECK_THROWS_WITH(gather(x, 0, index), says("gather"));
+  CHECK_THROWS_WITH(flip(x, {1, -1}), says("flip") && says("twice"));
+  CHECK_THROWS_WITH(one_hot(index, 0), says("one_hot"));
   CHECK_THROWS_WITH(topk(x, 4), says("topk"));
   CHECK_THROWS_WITH(where(x, x, x), says("where") && says("bool"));
   CHECK_THROWS_WITH(x & x, says("bool"));
   CHECK_THROWS_WITH(dropout(x, 1.5), says("dropout"));
   CHECK_THROWS_WITH(arange(0, 5, 0), says("arange"));
+  CHECK_THROWS_WITH(arange(1, 0, 2), says("arange"));
   CHECK_THROWS_WITH(randint(3, 3, 1), says("randint"));
   CHECK_THROWS_WITH(conv2d(image, ones({1, 3, 2, 2})), says("conv2d") && says("2 channels"));
   CHECK_THROWS_WITH(conv2d(image, ones({1, 2, 5, 5})), says("does not fit"));

@@ -157,8 +157,9 @@ TEST_CASE("every op refuses a bad index, also when only its gradient is used", "
       {"scatter_add", [](X x, X i) { return scatter_add(x, 0, i.unsqueeze(1), x); }},
       {"index_select", [](X x, X i) { return index_select(x, 1, i); }},
       {"index_select", [](X x, X i) { return x[i]; }},
-      {"_add", [](X x, X i) { return index_add(x, 0, i, x); }},
+      {"index_add", [](X x, X i) { return index_add(x, 0, i, x); }},
       {"embedding", [](X x, X i) { return embedding(i, x, 0); }},
+      {"one_hot", [](X x, X i) { return x * one_hot(i, 4); }},
       {"cross_entropy", [](X x, X i) { return cross_entropy(x, i, {.label_smoothing = 1}); }},
       {"cross_entropy", [](X x, X i) { return cross_entropy(x, i, {.weight = x[0].detach()}); }},
       {"nll_loss", [](X x, X i) { return nll_loss(x, i, {.reduction = Reduction::none}); }}};
