@@ -26,8 +26,12 @@
 #include <heddle/nn/attention/variants.h>
 #include <heddle/nn/data/bpe.h>
 #include <heddle/nn/data/images.h>
+#include <heddle/nn/data/labelled.h>
 #include <heddle/nn/data/loader.h>
+#include <heddle/nn/data/numpy.h>
 #include <heddle/nn/data/parallel.h>
+#include <heddle/nn/data/sentences.h>
+#include <heddle/nn/data/table.h>
 #include <heddle/nn/data/text.h>
 #include <heddle/nn/data/words.h>
 #include <heddle/nn/layers/conv.h>
@@ -38,6 +42,7 @@
 #include <heddle/nn/layers/linear.h>
 #include <heddle/nn/layers/list.h>
 #include <heddle/nn/layers/norm.h>
+#include <heddle/nn/layers/sampler.h>
 #include <heddle/nn/layers/sequential.h>
 #include <heddle/nn/module.h>
 #include <heddle/nn/optim/adam.h>
@@ -52,12 +57,14 @@
 #include <heddle/nn/train/heat_map.h>
 #include <heddle/nn/train/matches.h>
 #include <heddle/nn/train/mean.h>
+#include <heddle/nn/train/point_map.h>
 #include <heddle/nn/train/progress.h>
 #include <heddle/nn/train/safetensors.h>
 #include <heddle/nn/train/scores.h>
 #include <heddle/nn/train/tensorboard.h>
 #include <heddle/nn/transformer/generate.h>
 #include <heddle/nn/transformer/mask_predict.h>
+#include <heddle/nn/transformer/masking.h>
 #include <heddle/nn/transformer/patches.h>
 #include <heddle/nn/transformer/pointer.h>
 #include <heddle/nn/transformer/positions.h>
@@ -66,6 +73,10 @@
 #include <heddle/nn/transport/matching.h>
 #include <heddle/nn/transport/sinkhorn.h>
 #include <heddle/nn/vision/zoom.h>
+#include <heddle/nn/words/alignment.h>
+#include <heddle/nn/words/spans.h>
+#include <heddle/nn/words/vectors.h>
+#include <heddle/nn/words/word2vec.h>
 #include <heddle/tensor/queue.h>
 #include <heddle/tensor/random.h>
 #include <heddle/tensor/tensor.h>

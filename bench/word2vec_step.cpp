@@ -1,6 +1,5 @@
 // Times one skip-gram step with a small table and with a large one. Run it with HEDDLE_THREADS=1: it counts CPU time.
 #include <heddle/heddle.h>
-#include <heddle/nn/words/word2vec.h>
 
 #include <cstdio>
 #include <ctime>

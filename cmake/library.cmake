@@ -39,9 +39,7 @@ target_link_libraries(heddle PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_j
                              PUBLIC Threads::Threads)
 target_include_directories(heddle SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${PCRE2_INCLUDE_DIR}
                            ${UTF8PROC_INCLUDE_DIR} ${ZIP_INCLUDE_DIR} ${JPEG_INCLUDE_DIRS} ${PNG_INCLUDE_DIRS})
-# A program that reads no image or archive should not load their libraries. Not every compiler sees to that unasked.
-target_link_libraries(heddle PRIVATE -Wl,--push-state,--as-needed ${ISAL_LIBRARY} ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY}
-                                     ${ZIP_LIBRARY} ${JPEG_LIBRARY} ${PNG_LIBRARY} -Wl,--pop-state)
+set(libraries ${ISAL_LIBRARY} ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} ${ZIP_LIBRARY} ${JPEG_LIBRARY} ${PNG_LIBRARY})
 
 set(heddle_packages fmt hwy nlohmann_json ZLIB) # whose targets the library links
 
@@ -53,8 +51,10 @@ if(MPI_CXX_FOUND)
   message(STATUS "Heddle: MPI ${MPI_CXX_VERSION}")
   set_source_files_properties(nn/parallel/world.cpp PROPERTIES COMPILE_DEFINITIONS "HEDDLE_HAS_MPI;${MPI_CXX_COMPILE_DEFINITIONS}"
                               COMPILE_OPTIONS "-isystem$<JOIN:${MPI_CXX_INCLUDE_DIRS},;-isystem>")
-  target_link_libraries(heddle PRIVATE -Wl,--push-state,--as-needed ${MPI_CXX_LIBRARIES} -Wl,--pop-state)
+  list(APPEND libraries ${MPI_CXX_LIBRARIES})
 endif()
+# A program should load only those that it uses. Not every compiler sees to that unasked.
+target_link_libraries(heddle PRIVATE -Wl,--push-state,--as-needed ${libraries} -Wl,--pop-state)
 
 # The loops are compiled for AVX-512, AVX2, SSE4, NEON and plain C++. Scalable vectors cannot be kept in arrays, and
 # the further x86 targets add nothing for floats. Only an fma that the source spells out may round once.

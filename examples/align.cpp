@@ -1,7 +1,6 @@
 // Finds which words of parallel texts translate each other, with IBM Model 1 and expectation-maximisation.
 #include <fmt/format.h>
 #include <heddle/heddle.h>
-#include <heddle/nn/words/alignment.h>
 
 #include <filesystem>
 

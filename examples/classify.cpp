@@ -1,9 +1,6 @@
 // Labels texts with a Transformer encoder. Each text has one label, or any number of them.
 #include <fmt/format.h>
 #include <heddle/heddle.h>
-#include <heddle/nn/data/labelled.h>
-#include <heddle/nn/data/sentences.h>
-#include <heddle/nn/transformer/masking.h>
 
 #include <filesystem>
 #include <iostream>
@@ -27,10 +24,17 @@ struct Config {
   double dropout = 0.1;
   bool several = false;  // labels a text
   std::vector<std::string> words, labels;
+  std::string attention = "full";
 
-  nn::TransformerOptions layer() const { return {.hidden = 2 * width, .dropout = dropout, .norm_first = true}; }
+  nn::TransformerOptions layer() const {
+    return {.hidden = 2 * width,
+            .dropout = dropout,
+            .norm_first = true,
+            .attention = attention::by_name(attention, length)};
+  }
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Config, width, heads, layers, length, dropout, several, words, labels)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Config, width, heads, layers, length, dropout, several, words, labels,
+                                                attention)
 
 struct Settings {
   data::LabelledOptions columns;
@@ -52,7 +56,8 @@ struct Classifier : nn::Module {
   }
 
   Tensor encode(const Tensor& ids) const {
-    return encoder(dropout(positions(tokens(ids)), config.dropout, training()), {.lengths = (ids != kPad).sum(1)});
+    return encoder(dropout(positions(tokens(ids)), config.dropout, training()),
+                   {.causal = causal, .lengths = (ids != kPad).sum(1)});
   }
   // Logits, from the mean of the words' states.
   Tensor operator()(const Tensor& ids) const {
@@ -79,6 +84,7 @@ struct Classifier : nn::Module {
 
   const Config config;
   const data::Vocabulary vocabulary{config.words};
+  const bool causal = !config.layer().attention.has_form(false);
   nn::Embedding tokens = add("tokens", nn::Embedding(vocabulary.size(), config.width));
   nn::LearnedPositions positions = add("positions", nn::LearnedPositions(config.length, config.width));
   nn::TransformerEncoder encoder =
@@ -207,7 +213,7 @@ void train_classifier(const example::Flags& flags, const Settings& settings) {
     const int64_t span = step < pretraining ? pretraining : std::max<int64_t>(length - pretraining, 1);
     return optim::linear_decay(span, {.warmup = span / 10})(step < pretraining ? step : step - pretraining);
   });
-  data::write_file(run.path("config.json"), nlohmann::json(config).dump(1) + "\n");
+  run.write("config.json", nlohmann::json(config).dump(1) + "\n");
 
   while (run.next_epoch()) {
     for (auto [ids, wanted] : loader) {
@@ -271,6 +277,7 @@ int main(int argc, char** argv) {
           {"--width", &settings.model.width, "Of the model"},
           {"--heads", &settings.model.heads, "Of each attention layer"},
           {"--layers", &settings.model.layers, "Of the encoder"},
+          {"--attention", &settings.model.attention, example::kAttentionHelp},
           {"--dropout", &settings.model.dropout, "Its rate"}}};
   return example::main(argc, argv, program, [&](const example::Flags& flags) {
     (settings.from.empty() ? train_classifier : label_input)(flags, settings);

@@ -1,7 +1,6 @@
 // An n-gram language model (Bengio et al., 2003): it predicts a word from the few words before it.
 #include <fmt/core.h>
 #include <heddle/heddle.h>
-#include <heddle/nn/words/vectors.h>
 
 #include <filesystem>
 
@@ -140,7 +139,7 @@ void train_ngram(const example::Flags& flags) {
   if (large) optimizer->set_schedule(optim::linear_decay(run.length()));
   std::string word_list;
   for (const std::string& word : vocabulary.words()) word_list += word + "\n";
-  data::write_file(run.path("vocabulary.txt"), word_list);
+  run.write("vocabulary.txt", word_list);
 
   while (run.next_epoch()) {
     for (auto [words, next] : loader) {

@@ -89,7 +89,7 @@ void train_translator(const example::Flags& flags, const Settings& settings) {
   };
   example::Run run(flags, *model, optimizer, loader, {.epochs = 10, .evaluate = evaluate});
   optimizer.set_schedule(optim::linear_decay(run.length(), {.warmup = std::min<int64_t>(200, run.length() / 10)}));
-  config.save(run.path("config.json"));
+  run.write("config.json", config.json());
 
   double tokens = 0;
   double seconds = 0;

@@ -13,6 +13,7 @@ constexpr int64_t kPatch = 4;
 
 struct Size {
   int64_t width = 192, heads = 3, layers = 6, image = example::kImageSize;
+  std::string attention = "full";
 };
 
 struct Vit : nn::Module {
@@ -20,12 +21,14 @@ struct Vit : nn::Module {
       : patches(add("patches", nn::PatchEmbedding(image[0], size.width, kPatch))),
         class_token(add("class_token", nn::init::normal({1, 1, size.width}, 0, 0.02))),
         positions(add("positions", nn::LearnedPositions((image[1] / kPatch) * (image[2] / kPatch) + 1, size.width))),
-        body(add("body", nn::TransformerEncoder(size.width, size.heads, size.layers,
-                                                {.layer = {.hidden = 4 * size.width,
-                                                           .dropout = 0.1,
-                                                           .hidden_dropout = 0,
-                                                           .activation = nn::Activation::gelu_tanh,
-                                                           .norm_first = true}}))),
+        body(add("body", nn::TransformerEncoder(
+                             size.width, size.heads, size.layers,
+                             {.layer = {.hidden = 4 * size.width,
+                                        .dropout = 0.1,
+                                        .hidden_dropout = 0,
+                                        .activation = nn::Activation::gelu_tanh,
+                                        .norm_first = true,
+                                        .attention = attention::by_name(size.attention, positions.weight.size(0))}}))),
         head(add("head", nn::Linear(size.width, classes))) {}
 
   // The class token gathers what it needs from the patches, and the answer is read from it.
@@ -43,6 +46,8 @@ struct Vit : nn::Module {
 
 void train_vit(const example::Flags& flags, const Size& size) {
   if (size.width < 1 || size.layers < 1) throw Error("--width and --layers must be 1 or more");
+  if (!attention::by_name(size.attention, 1).has_form(false))
+    throw Error("--attention " + size.attention + " is causal, so the class token would see no patch");
   const example::Images images = example::read_images(flags, size.image);
   // The whole set fits a GPU, so batches are formed and augmented there.
   data::DataLoader loader(images.train.to(flags.device), {.batch_size = flags.batch_size.value_or(128),
@@ -84,6 +89,7 @@ int main(int argc, char** argv) {
                                  .options = {{"--width", &size.width, "Of the model"},
                                              {"--heads", &size.heads, "Of each attention layer"},
                                              {"--layers", &size.layers, "Of the encoder"},
+                                             {"--attention", &size.attention, example::kAttentionHelp},
                                              {"--image-size", &size.image, example::kImageSizeHelp}}};
   return example::main(argc, argv, program, [&](const example::Flags& flags) { train_vit(flags, size); });
 }

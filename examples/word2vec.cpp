@@ -1,9 +1,6 @@
 // Learns a vector for each word of a text with skip-gram or CBOW, then shows nearest words, analogies and a map.
 #include <fmt/format.h>
 #include <heddle/heddle.h>
-#include <heddle/nn/train/point_map.h>
-#include <heddle/nn/words/vectors.h>
-#include <heddle/nn/words/word2vec.h>
 
 #include <ctime>
 #include <filesystem>

@@ -2,6 +2,7 @@
 #include "flags.h"
 
 #include <fmt/core.h>
+#include <heddle/nn/parallel/data_parallel.h>
 #include <heddle/tensor/error.h>
 #include <heddle/tensor/queue.h>
 #include <heddle/tensor/random.h>
@@ -99,7 +100,13 @@ int main(int argc, char** argv, const Program& program, const std::function<void
   try {
     app.allow_extras()->parse(argc, argv);
     refuse_extras(app, flags);
+    // Under mpirun, only rank 0 speaks, and each rank on a machine has a GPU of its own.
+    const heddle::Group& world = *heddle::parallel::world();
+    if (world.rank > 0 && std::freopen("/dev/null", "w", stdout) == nullptr)
+      throw heddle::Error("cannot open /dev/null");
     flags.device = heddle::Device::parse(device);
+    if (flags.device.type == heddle::Device::Type::cuda && device.find(':') == std::string::npos)
+      flags.device = heddle::Device::parse(fmt::format("cuda:{}", world.local_rank));
     heddle::modes().precision = precisions.at(precision);
     heddle::manual_seed(flags.seed);
     body(flags);
@@ -109,7 +116,7 @@ int main(int argc, char** argv, const Program& program, const std::function<void
   } catch (const CLI::ParseError& error) {
     fmt::print(stderr, "{}: {}; see --help\n", program.name, error.what());
   } catch (const Stop& stop) {
-    fmt::print(stderr, "{}: {}\n", program.name, stop.message);
+    if (!stop.message.empty()) fmt::print(stderr, "{}: {}\n", program.name, stop.message);
     return stop.status;
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}: {}\n", program.name, error.what());

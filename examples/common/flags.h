@@ -43,7 +43,7 @@ struct Program {
   std::vector<Option> options{};
 };
 
-// Ends the program with a message and a status other than an error's.
+// Ends the program with a message, if it has one, and a status other than an error's.
 struct Stop {
   std::string message;
   int status;

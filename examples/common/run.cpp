@@ -68,12 +68,14 @@ Run::Run(const Flags& flags, const nn::Module& model, optim::Optimizer& optimize
       started_(now()),
       saved_(started_) {
   if (!flags.weights.empty()) load(flags.weights, model);
-  claim_folder();
+  if (leads_) claim_folder();
+  folder_ = parallel::broadcast(world_, folder_);
   const bool resuming = flags.resume && fs::exists(path(kCheckpoint));
   if (resuming) resume();
   if (flags.overwrite) saved_ = -INFINITY;  // save at once, or after a kill --resume would go on with the earlier run
   if (flags.lr) optimizer.set_lr(*flags.lr);
-  log_.emplace(folder_, train::SummaryOptions{.purge_step = resuming ? optimizer.steps() + 1 : 0});
+  together_.emplace(model, loader);
+  if (leads_) log_.emplace(folder_, train::SummaryOptions{.purge_step = resuming ? optimizer.steps() + 1 : 0});
 
   fmt::print("{}: {} parameters on {}, {} steps an epoch, results in {}\n", flags.name, model.parameter_count(),
              to_string(flags.device), loader.size(), folder_);
@@ -84,7 +86,6 @@ Run::Run(const Flags& flags, const nn::Module& model, optim::Optimizer& optimize
 
 void Run::claim_folder() {
   folder_ = choose_folder(flags_);
-  data::make_folders(folder_, "--out");
   // Two runs would write into each other's checkpoints. The lock ends with the process, however that ends, and a file
   // system that has no locks is no error.
   lock_.reset(std::fopen(folder_.c_str(), "re"));
@@ -118,6 +119,11 @@ void Run::resume() {
 bool Run::next_epoch() {
   const int64_t steps = optimizer_.steps();
   const bool finished = steps >= last_step_;
+  if (!leads_) {
+    if (finished) throw Stop{"", 0};
+    model_.train();
+    return true;
+  }
   progress_.reset();
   record_loss();
   // Also for a resumed run that was saved between an epoch's last step and its report.
@@ -139,15 +145,23 @@ bool Run::next_epoch() {
 
 bool Run::step(const Tensor& loss, int64_t samples) {
   const int64_t steps = optimizer_.steps();
-  recent_loss_.add(loss, samples);
-  progress_->advance();
-  if (steps % std::clamp<int64_t>(length_ / kLossPoints, 1, 1000) == 0) record_loss();
-  if (const int signal = caught_signal) {
-    save();
-    throw Stop{message("stopped, and saved at step {}; add --resume to go on", steps), 128 + signal};
+  if (leads_) {
+    recent_loss_.add(loss, samples);
+    progress_->advance();
+    if (steps % std::clamp<int64_t>(length_ / kLossPoints, 1, 1000) == 0) record_loss();
+    if (now() - saved_ > flags_.save_every) save();
   }
-  if (now() - saved_ > flags_.save_every) save();
+  if (parallel::any(world_, caught_signal != 0)) {
+    if (leads_) save();
+    parallel::any(world_, true);  // a rank that left now would have mpirun kill the one that is saving
+    throw Stop{leads_ ? message("stopped, and saved at step {}; add --resume to go on", steps) : "",
+               128 + (caught_signal != 0 ? caught_signal.load() : SIGTERM)};
+  }
   return steps < last_step_;
+}
+
+void Run::write(const std::string& name, const std::string& text) const {
+  if (leads_) data::write_file(path(name), text);
 }
 
 void Run::add_results(const Metrics& results) {

@@ -1,8 +1,10 @@
 // Run: what surrounds an example's training loop. It keeps the run's folder, shows progress, evaluates, logs, saves
-// and resumes, and leaves the loop itself to the example.
+// and resumes, and leaves the loop itself to the example. Under mpirun, rank 0 does all of that, and the others only
+// train.
 #pragma once
 
 #include <heddle/nn/data/files.h>
+#include <heddle/nn/parallel/data_parallel.h>
 #include <heddle/nn/train/checkpoint.h>
 #include <heddle/nn/train/mean.h>
 #include <heddle/nn/train/progress.h>
@@ -45,6 +47,8 @@ class Run {
   bool step(const heddle::Tensor& loss, std::int64_t samples);
   // Shows and saves what is measured only once, after the last epoch.
   void add_results(const Metrics& results);
+  // Writes a file in the run's folder. Before the last epoch has ended, use this and not path, as all ranks come here.
+  void write(const std::string& name, const std::string& text) const;
   // A file in the run's folder.
   std::string path(const std::string& name) const { return folder_ + "/" + name; }
 
@@ -73,6 +77,9 @@ class Run {
   heddle::train::Mean recent_loss_, epoch_loss_;
   std::optional<heddle::train::SummaryWriter> log_;
   std::optional<heddle::train::Progress> progress_;
+  heddle::Group& world_ = *heddle::parallel::world();
+  const bool leads_ = world_.rank == 0;
+  std::optional<heddle::parallel::DataParallel> together_;
 };
 
 }  // namespace example

@@ -32,10 +32,10 @@ data::Vocabulary vocabulary_of(const std::vector<Sentence>& sentences, int64_t m
   return data::Vocabulary(text, {.specials = {"<pad>", "<unk>", "<s>", "</s>"}, .min_count = min_count});
 }
 
-void Seq2SeqConfig::save(const std::string& path) const {
+std::string Seq2SeqConfig::json() const {
   const nlohmann::json config{
       {"decoder", decoder}, {"options", options}, {"source", source.words()}, {"target", target.words()}};
-  data::write_file(path, config.dump(1) + "\n");
+  return config.dump(1) + "\n";
 }
 
 Seq2SeqConfig Seq2SeqConfig::load(const std::string& path) {

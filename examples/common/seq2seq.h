@@ -35,7 +35,7 @@ struct Seq2SeqConfig {
   heddle::data::Vocabulary source, target;
   Seq2SeqOptions options;
 
-  void save(const std::string& path) const;
+  std::string json() const;
   static Seq2SeqConfig load(const std::string& path);
 };
 

@@ -1,5 +1,4 @@
 // Bilinear sampling. The worked numbers are PyTorch's.
-#include <heddle/autograd/ops/sample.h>
 
 #include "support/everywhere.h"
 

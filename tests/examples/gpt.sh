@@ -15,6 +15,13 @@ grep -Eq '^ +1 +[0-9]+( +[0-9.]+ \([01]\)){3}$' shown
 for name in clean windows; do "$bin/gpt" --data $name.txt "${small[@]}" --out $name --steps 2 --device cpu; done
 cmp clean/model.safetensors windows/model.safetensors
 
+for more in '--attention linear' '--attention xl:segment=4' '--attention local:radius=2' '--accumulate 5 --recompute'; do
+  # shellcheck disable=SC2086
+  "$bin/gpt" --data clean.txt "${small[@]}" --out other --overwrite --steps 100 --lr 0.01 --prompt cd --temperature 0 $more >shown
+  [[ $(grep -cx abcdéf shown) == 4 ]]
+done
+fails 'Linformer has no causal form' "$bin/gpt" --data clean.txt "${small[@]}" --attention linformer
+
 make_gpt2 gpt2
 "$bin/gpt" --from gpt2 --prompt é --tokens 20 >shown
 grep -aq '^20 tokens' shown

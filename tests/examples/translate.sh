@@ -15,6 +15,12 @@ diff answers <(printf 'three one two one .\n\ntwo two three one three .\n')
 echo 'elf <pad> </s>' | "$bin/translate" --from learned >answers
 [[ $(wc -l <answers) == 1 && $(<answers) != *'<'* ]]
 
+for variant in bigbird:block=2 linformer:rank=4 xl:segment=2; do
+  "$bin/translate" --data numbers "${small[@]}" --steps 40 --attention $variant --out other --overwrite
+  metric other val_loss 'x < 1.5'
+  echo 'eins zwei!' | "$bin/translate" --from other
+done
+
 "$bin/translate" --from learned --data numbers >scores
 grep -q '^bleu \(100\|9[5-9]\)\.' scores
 grep -q '^latency_ms ' scores

@@ -13,3 +13,7 @@ fails 'does not divide into 5 heads' "$bin/vit" --data images --heads 5
 make_pictures pictures
 "$bin/vit" --data pictures --out own --steps 60 --width 16 --heads 2 --layers 1 --lr 0.02 --image-size 16
 metric own test_accuracy 'x == 1'
+
+"$bin/vit" "${small[@]}" --steps 3 --attention sortcut:block=8 --out sorted
+metric sorted test_loss 'x > 0'
+fails 'would see no patch' "$bin/vit" "${small[@]}" --attention xl

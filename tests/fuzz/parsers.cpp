@@ -2,7 +2,6 @@
 // HEDDLE_FUZZ names the target, and HEDDLE_FUZZ_FOLDER is where its inputs go. tests/fuzz/run builds and runs this.
 #include <heddle/heddle.h>
 #include <heddle/nn/data/files.h>
-#include <heddle/nn/data/numpy.h>
 
 #include <fstream>
 #include <iostream>

@@ -1,5 +1,4 @@
 // IBM Model 1, and its training by expectation-maximisation.
-#include <heddle/nn/words/alignment.h>
 
 #include "support/everywhere.h"
 

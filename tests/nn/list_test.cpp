@@ -1,5 +1,4 @@
 // ModuleList.
-#include <heddle/nn/layers/list.h>
 
 #include "support/everywhere.h"
 

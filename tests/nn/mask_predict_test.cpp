@@ -1,5 +1,4 @@
 // Length prediction, masking for training, and the decoding loop of mask-predict.
-#include <heddle/nn/transformer/mask_predict.h>
 
 #include "support/everywhere.h"
 

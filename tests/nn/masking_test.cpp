@@ -1,5 +1,4 @@
 // Hiding words for pre-training.
-#include <heddle/nn/transformer/masking.h>
 
 #include "support/everywhere.h"
 

@@ -1,5 +1,4 @@
 // The pointer-generator: its distribution, its loss, and copying under beam search.
-#include <heddle/nn/transformer/pointer.h>
 
 #include "support/everywhere.h"
 

@@ -1,6 +1,4 @@
 // Sinkhorn's transport, and matching with dustbins.
-#include <heddle/nn/transport/matching.h>
-#include <heddle/nn/transport/sinkhorn.h>
 
 #include <cmath>
 #include <future>

@@ -1,7 +1,4 @@
 // Drawing noise words, cutting a text into spans, word2vec's loss, and what is asked of the vectors.
-#include <heddle/nn/train/point_map.h>
-#include <heddle/nn/words/vectors.h>
-#include <heddle/nn/words/word2vec.h>
 
 #include "support/everywhere.h"
 #include "support/scratch.h"

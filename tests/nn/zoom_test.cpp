@@ -1,6 +1,4 @@
 // RA-CNN's crop and its ranking loss.
-#include <heddle/autograd/ops/sample.h>
-#include <heddle/nn/vision/zoom.h>
 
 #include "support/everywhere.h"
 

@@ -1,6 +1,5 @@
 // NumPy's files, the dtypes of other programs' safetensors, and files that are not what they claim.
 #include <heddle/heddle.h>
-#include <heddle/nn/data/numpy.h>
 #include <sys/resource.h>
 
 #include <cmath>

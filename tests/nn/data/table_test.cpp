@@ -1,7 +1,4 @@
 // Tables as people save them, and the labelled texts and padded ids that are made from them.
-#include <heddle/nn/data/labelled.h>
-#include <heddle/nn/data/sentences.h>
-#include <heddle/nn/data/table.h>
 
 #include "support/everywhere.h"
 #include "support/scratch.h"

@@ -1,6 +1,4 @@
 // The pictures of boxes and of matches.
-#include <heddle/nn/train/boxes.h>
-#include <heddle/nn/train/matches.h>
 
 #include "support/everywhere.h"
 #include "support/scratch.h"
