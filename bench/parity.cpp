@@ -200,7 +200,7 @@ void add_shapes() {
   OP("narrow", (X x, Int dim, Int start, Int length), x.narrow(dim, start, length));
   OP("select", (X x, Int dim, Int index), x.select(dim, index));
   OP("assign", (X x, Operand value), [&] {
-    const Tensor copy = x.detach().clone();
+    Tensor copy = x.detach().clone();
     value.tensor != nullptr ? copy.assign(value.tensor->detach()) : copy.assign(value.scalar);
     return copy;
   }());
