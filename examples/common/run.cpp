@@ -49,7 +49,7 @@ std::string choose_folder(const Flags& flags) {
     const int n = std::max(1, std::atoi(folder.c_str() + folder.rfind('-') + 1));
     if (folder == numbered(n)) latest = std::max(latest, n);
   }
-  if (flags.resume) return numbered(latest);
+  if (flags.resume && latest > 0) return numbered(latest);
   while (!fs::create_directories(numbered(latest + 1))) ++latest;  // another run may be starting too
   return numbered(latest + 1);
 }
