@@ -9,3 +9,9 @@ target_link_libraries(heddle-transformer-outputs PRIVATE heddle)
 
 add_executable(heddle-word2vec-step word2vec_step.cpp)
 target_link_libraries(heddle-word2vec-step PRIVATE heddle)
+
+add_executable(heddle-attention-outputs attention_outputs.cpp)
+target_link_libraries(heddle-attention-outputs PRIVATE heddle)
+
+add_executable(heddle-transport-outputs transport_outputs.cpp)
+target_link_libraries(heddle-transport-outputs PRIVATE heddle)

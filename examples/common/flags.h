@@ -32,10 +32,13 @@ struct Option {
   std::vector<std::string> choices{};
 };
 
+constexpr const char* kAttentionHelp =
+    "A variant and its options, such as longformer:radius=128; see docs/attention.md";
+
 struct Program {
   std::string name;
   std::string about;
-  std::string data_help;
+  std::string data_help{};  // without it there is no --data, as in an example that makes its own
   std::vector<Option> options{};
 };
 

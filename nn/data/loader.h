@@ -24,7 +24,7 @@ struct Sample {
 };
 using SampleFunction = std::function<Sample(int64_t index)>;
 
-// Of token sequences, (N, length), that are padded on the right.
+// Of token sequences, (N, length), that are padded on the right. A token may have several ids: (N, length, ids).
 struct BucketOptions {
   int64_t padding = 0;   // the token
   int64_t multiple = 2;  // lengths are rounded up to this: a larger one gives fewer shapes to plan, and more padding
@@ -71,6 +71,11 @@ class DataLoader {
   // Batches in one pass.
   int64_t size() const;
 
+  // From the next loop on, it hands out only this part of each batch. A part with no sample of its own borrows one.
+  void shard(int part, int parts);
+  // How much of the last batch that part was.
+  double share() const;
+
   LoaderPosition position() const;
   // Makes the next loop go on from there.
   void seek(const LoaderPosition& position);
@@ -102,5 +107,8 @@ class DataLoader {
  private:
   std::shared_ptr<State> state_;
 };
+
+// A sample function's first `count` samples as one batch on the CPU, as for a test set that must not change.
+Samples collect(int64_t count, const SampleFunction& sample);
 
 }  // namespace heddle::data

@@ -15,6 +15,12 @@ constexpr std::u32string_view kMarks = U".,;:!?()[]{}\"'‘’‚“”„«»�
 
 bool is_mark(char32_t c) { return kMarks.find(c) != std::u32string_view::npos; }
 
+// Chinese characters and kana, which are written with no spaces.
+bool stands_alone(char32_t c) {
+  return (c >= 0x3040 && c <= 0x30FF) || (c >= 0x3400 && c <= 0x9FFF) || (c >= 0xF900 && c <= 0xFAFF) ||
+         (c >= 0x20000 && c <= 0x3FFFF);
+}
+
 locale_t unicode() {
   static const locale_t locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   require(locale != nullptr, "tokenize_words: this system lacks the locale C.UTF-8");
@@ -25,9 +31,7 @@ char32_t lowered(char32_t c) { return towlower_l(c, unicode()); }
 
 // Whether a character joins its neighbours into a word. Accents may be characters of their own.
 bool joins(char32_t c) {
-  const bool unspaced = (c >= 0x3040 && c <= 0x9FFF) || (c >= 0xF900 && c <= 0xFAFF) || (c >= 0x20000 && c <= 0x3FFFF);
-  return !unspaced &&
-         (iswalnum_l(c, unicode()) != 0 || iswctype_l(c, wctype_l("combining", unicode()), unicode()) != 0);
+  return iswalnum_l(c, unicode()) != 0 || iswctype_l(c, wctype_l("combining", unicode()), unicode()) != 0;
 }
 
 void split_symbols(std::u32string_view word, std::vector<std::u32string>& pieces) {
@@ -74,8 +78,14 @@ void split_marks(std::u32string_view word, bool ends_sentence, std::vector<std::
 
 std::vector<std::string> tokenize_words(std::string_view text, WordOptions options) {
   std::vector<std::u32string> words;
-  for (const std::string& word : split_words(text))
-    utf8::utf8to32(word.begin(), word.end(), std::back_inserter(words.emplace_back()));
+  for (const std::string& run : split_words(text)) {
+    bool ended = true;
+    for (const char32_t c : utf8::utf8to32(run)) {
+      if (ended || stands_alone(c)) words.emplace_back();
+      words.back() += c;
+      ended = stands_alone(c);
+    }
+  }
   std::vector<std::u32string> pieces;
   for (size_t i = 0; i < words.size(); ++i) {
     if (options.split_symbols)

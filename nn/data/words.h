@@ -9,14 +9,15 @@ namespace heddle::data {
 
 struct WordOptions {
   bool lower_case = false;
-  // In place of the rules below, and as in BERT: a word is a run of letters and digits, and any other character is a
-  // token by itself, as is each Chinese character or kana.
+  // In place of the rules for punctuation below, and as in BERT: a word is a run of letters and digits, and any other
+  // character is a token by itself.
   bool split_symbols = false;
 };
 
 // Splits at white space, and takes punctuation off the ends of each word: "(2.5 km)," gives "(", "2.5", "km", ")", ",".
 // Hyphens and entities such as "&apos;s" stay whole, as do "J.", "28." and "u.s.". Any other word loses its full stop
 // only before a capital or at the end. So text that Moses has tokenised and lower-cased comes through unchanged.
+// Each Chinese character or kana is a word of its own.
 std::vector<std::string> tokenize_words(std::string_view text, WordOptions options = {});
 
 }  // namespace heddle::data
