@@ -5,40 +5,23 @@
 
 #include <filesystem>
 
+#include "common/corpus.h"
 #include "common/run.h"
 
 using namespace heddle;
 
 namespace {
 
-// A pair costs the product of its lengths.
-constexpr size_t kMaxWords = 200;
-
 struct Settings {
   std::string source = "de", target = "en";
   int64_t show = 1;
 };
 
-struct Corpus {
-  std::vector<data::Sentence> sources, targets;
-};
-
-Corpus read_corpus(std::string stem, const Settings& settings) {
+example::Pairs read_training_pairs(std::string stem, const Settings& settings) {
   if (stem.empty()) throw Error("give --data PATH, or start with `./run align`, which fetches Multi30k");
   if (std::filesystem::is_directory(stem) && !std::filesystem::exists(stem + "." + settings.source))
     stem += "/train.lc.norm.tok";
-  Corpus corpus;
-  const auto lines = data::read_parallel(stem + "." + settings.source, stem + "." + settings.target);
-  for (const auto& [source_line, target_line] : lines) {
-    const data::Sentence source = data::tokenize_words(source_line, {.lower_case = true});
-    const data::Sentence target = data::tokenize_words(target_line, {.lower_case = true});
-    if (std::max(source.size(), target.size()) > kMaxWords) continue;
-    corpus.sources.push_back(source);
-    corpus.targets.push_back(target);
-  }
-  fmt::print("{} pairs, and {} left out for having over {} words a side\n", corpus.sources.size(),
-             lines.size() - corpus.sources.size(), kMaxWords);
-  return corpus;
+  return example::read_pairs(stem + "." + settings.source, stem + "." + settings.target);
 }
 
 // Source words come from the most frequent down, and each one's translations from the likeliest.
@@ -60,7 +43,7 @@ void write_table(const std::string& path, const nn::IbmModel1& model) {
 }
 
 // Each pair, and its links as "i-j": source word i gives target word j, both counted from 0.
-void write_alignments(const std::string& path, const nn::IbmModel1& model, const Corpus& corpus) {
+void write_alignments(const std::string& path, const nn::IbmModel1& model, const example::Pairs& corpus) {
   std::string lines;
   size_t pair = 0;
   for (const std::vector<int64_t>& places : model.alignments()) {
@@ -78,7 +61,7 @@ void write_alignments(const std::string& path, const nn::IbmModel1& model, const
 void align(const example::Flags& flags, const Settings& settings) {
   if (flags.lr || flags.batch_size)
     throw Error("each step sees all the data and has no rate; drop --lr and --batch-size");
-  const Corpus corpus = read_corpus(flags.data, settings);
+  const example::Pairs corpus = read_training_pairs(flags.data, settings);
   const nn::IbmModel1 model(corpus.sources, corpus.targets, flags.device);
   if (settings.show < 1 || settings.show > std::ssize(corpus.sources))
     throw Error(fmt::format("--show must be from 1 to {}", corpus.sources.size()));

@@ -15,21 +15,6 @@ using namespace heddle;
 // Every sentence is stored at the length of the longest.
 constexpr size_t kMaxWords = 200;
 
-Pairs read_pairs(const std::string& source_path, const std::string& target_path) {
-  Pairs pairs;
-  const std::vector<data::LinePair> lines = data::read_parallel(source_path, target_path);
-  for (const data::LinePair& line : lines) {
-    Sentence source = words_of(line.source);
-    Sentence target = words_of(line.target);
-    if (std::max(source.size(), target.size()) > kMaxWords) continue;
-    pairs.sources.push_back(std::move(source));
-    pairs.targets.push_back(std::move(target));
-  }
-  if (const size_t skipped = lines.size() - pairs.sources.size(); skipped > 0)
-    fmt::print("{}: leaving out {} pair(s) with over {} words a side\n", source_path, skipped, kMaxWords);
-  return pairs;
-}
-
 // Two files give a twentieth of their pairs, evenly spaced and 1,000 at most, to validation, and as many to the test.
 Corpus hold_out(const Pairs& all) {
   const size_t count = all.sources.size();
@@ -47,6 +32,21 @@ Corpus hold_out(const Pairs& all) {
 }  // namespace
 
 Sentence words_of(const std::string& line) { return data::tokenize_words(line, {.lower_case = true}); }
+
+Pairs read_pairs(const std::string& source_path, const std::string& target_path) {
+  Pairs pairs;
+  const std::vector<data::LinePair> lines = data::read_parallel(source_path, target_path);
+  for (const data::LinePair& line : lines) {
+    Sentence source = words_of(line.source);
+    Sentence target = words_of(line.target);
+    if (std::max(source.size(), target.size()) > kMaxWords) continue;
+    pairs.sources.push_back(std::move(source));
+    pairs.targets.push_back(std::move(target));
+  }
+  if (const size_t skipped = lines.size() - pairs.sources.size(); skipped > 0)
+    fmt::print("{}: leaving out {} pair(s) with over {} words a side\n", source_path, skipped, kMaxWords);
+  return pairs;
+}
 
 Corpus read_corpus(const std::string& path, const std::string& source, const std::string& target) {
   const auto read = [&](const std::string& stem) { return read_pairs(stem + "." + source, stem + "." + target); };
