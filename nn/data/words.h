@@ -9,8 +9,8 @@ namespace heddle::data {
 
 struct WordOptions {
   bool lower_case = false;
-  // In place of the rules below, and as in BERT: a word is a run of letters and digits, and any other character is a
-  // token by itself, as is each Chinese character or kana.
+  // In place of the rules for punctuation below, and as in BERT: a word is a run of letters and digits, and any other
+  // character is a token by itself.
   bool split_symbols = false;
 };
 

@@ -88,6 +88,6 @@ TEST_CASE("sentences are padded, and cut to a length") {
 }
 
 TEST_CASE("split_symbols parts words from marks, emoji and Chinese characters") {
-  CHECK(data::tokenize_words("Don't.stop😂 cafe\u0301 很好ok2 हिन्दी", {.lower_case = true, .split_symbols = true}) ==
-        Cells{"don", "'", "t", ".", "stop", "😂", "cafe\u0301", "很", "好", "ok2", "हिन्दी"});
+  CHECK(data::tokenize_words("Don't.stop😂 q\u0301a 很好ok2 हिन्दी", {.lower_case = true, .split_symbols = true}) ==
+        Cells{"don", "'", "t", ".", "stop", "😂", "q\u0301a", "很", "好", "ok2", "हिन्दी"});
 }
