@@ -50,7 +50,7 @@ struct Run {
   void add_source(const Node::Edge& edge) {
     const Tensor empty = Tensor::allocate(edge.shape, {edge.dtype, output.device()});
     sources.emplace_back(empty.detach()).origin() = edge.origin;
-    stand_ins.push_back(empty.detach().requires_grad_());
+    stand_ins.emplace_back(empty.detach().requires_grad_()).origin().node->order = edge.origin.node->order;
   }
 
   Tensor output;

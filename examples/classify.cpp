@@ -3,7 +3,6 @@
 #include <heddle/heddle.h>
 
 #include <filesystem>
-#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "common/run.h"
@@ -33,8 +32,7 @@ struct Config {
             .attention = attention::by_name(attention, length)};
   }
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Config, width, heads, layers, length, dropout, several, words, labels,
-                                                attention)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Config, width, heads, layers, length, dropout, several, words, labels, attention)
 
 struct Settings {
   data::LabelledOptions columns;
@@ -245,8 +243,7 @@ void label_input(const example::Flags& flags, const Settings& settings) {
   model.to(flags.device);
   model.eval();
   const NoGrad no_grad;
-  for (std::string line; std::getline(std::cin, line);) {
-    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);  // a byte-order mark
+  for (std::string line; example::read_line(line);) {
     std::vector<std::string> answers;
     if (const Tensor ids = model.ids({{.text = line}}); ids.numel() > 0) {
       const Tensor logits = model(ids.to(flags.device));

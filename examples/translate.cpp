@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <heddle/heddle.h>
 
-#include <iostream>
-
 #include "common/corpus.h"
 #include "common/run.h"
 #include "common/seq2seq_copy.h"
@@ -126,8 +124,7 @@ void test_saved(const example::Flags& flags, const Settings& settings) {
 // Each line is answered at once, and a blank one by a blank one.
 void translate_input(const example::Flags& flags, const Settings& settings) {
   const std::unique_ptr<Seq2Seq> model = load_model(settings.from, flags.device);
-  for (std::string line; std::getline(std::cin, line);) {
-    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);  // a byte-order mark
+  for (std::string line; example::read_line(line);) {
     const Sentence words = example::words_of(line);
     fmt::print("{}\n", fmt::join(words.empty() ? words : model->translate({words}, settings.search)[0], " "));
   }

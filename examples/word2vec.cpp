@@ -4,7 +4,6 @@
 
 #include <ctime>
 #include <filesystem>
-#include <iostream>
 
 #include "common/run.h"
 
@@ -123,8 +122,7 @@ void train_vectors(const example::Flags& flags, const Settings& settings) {
 void answer_input(const example::Flags& flags, const Settings& settings) {
   const auto saved = nn::WordVectors::load(settings.from);
   const nn::WordVectors vectors(saved.vocabulary, saved.vectors.to(flags.device));
-  for (std::string line; std::getline(std::cin, line);) {
-    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);  // a byte-order mark
+  for (std::string line; example::read_line(line);) {
     const data::Sentence words = data::split_words(line);
     fmt::print("{}\n", words.empty() ? "" : answer(vectors, words));
   }

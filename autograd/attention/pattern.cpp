@@ -15,7 +15,7 @@ namespace heddle::attention {
 namespace {
 
 constexpr size_t kMaxCachedLists = 128;
-constexpr int64_t kLastToken = int64_t{1} << 24;
+constexpr int64_t kLastToken = int64_t{1} << 22;
 
 // The symbols that a test is traced on.
 struct Pair {

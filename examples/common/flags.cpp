@@ -57,6 +57,12 @@ void refuse_extras(const CLI::App& app, const Flags& flags) {
 
 }  // namespace
 
+bool read_line(std::string& line) {
+  if (!std::getline(std::cin, line)) return false;
+  if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+  return true;
+}
+
 int main(int argc, char** argv, const Program& program, const std::function<void(const Flags&)>& body) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);  // so that a piped log is up to date
   Flags flags{.name = program.name};

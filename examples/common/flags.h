@@ -49,6 +49,9 @@ struct Stop {
   int status;
 };
 
+// The next line of standard input, without any byte-order mark. False at the end.
+bool read_line(std::string& line);
+
 // Reads the flags, seeds the generator and runs `body`. An exception becomes one line and the status 1.
 int main(int argc, char** argv, const Program& program, const std::function<void(const Flags&)>& body);
 

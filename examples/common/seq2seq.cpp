@@ -9,7 +9,7 @@
 
 namespace example {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Seq2SeqOptions, width, heads, layers, dropout, attention)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Seq2SeqOptions, width, heads, layers, dropout, attention)
 
 namespace {
 
@@ -41,7 +41,7 @@ std::string Seq2SeqConfig::json() const {
 Seq2SeqConfig Seq2SeqConfig::load(const std::string& path) {
   try {
     const auto config = nlohmann::json::parse(data::read_text(path));
-    return {config.value("decoder", "plain"), vocabulary_of({config.at("source").get<Sentence>()}),
+    return {config.at("decoder"), vocabulary_of({config.at("source").get<Sentence>()}),
             vocabulary_of({config.at("target").get<Sentence>()}), config.at("options").get<Seq2SeqOptions>()};
   } catch (const nlohmann::json::exception& error) {
     fail("{} does not describe a model: {}", path, error.what());

@@ -54,7 +54,10 @@ class Settings {
 
   // Tokens 0, every, 2 every, ...
   std::vector<int64_t> globals() {
-    std::vector<int64_t> tokens((*this)("globals", 1));
+    constexpr int64_t kMostGlobals = 65536;
+    const int64_t count = (*this)("globals", 1);
+    require(count <= kMostGlobals, "attention: {} global tokens are more than {}", count, kMostGlobals);
+    std::vector<int64_t> tokens(count);
     const int64_t every = (*this)("every", 1);
     for (int64_t k = 0; k < std::ssize(tokens); ++k) tokens[k] = k * every;
     return tokens;

@@ -55,7 +55,7 @@ class Optimizer {
   void add_parameters(const std::vector<Tensor>& parameters, double lr, bool keep_grads);
   virtual void update_in_group(size_t group, const Tensor& parameter, const Tensor& gradient, ParameterState& state,
                                double lr) = 0;
-  virtual bool is_plain_in_group(size_t group) const = 0;
+  virtual bool is_plain_in_group(size_t /*group*/) const { return false; }
 
  private:
   struct Group {

@@ -51,7 +51,6 @@ class IbmEm : public Optimizer {
  private:
   void update_in_group(size_t group, const Tensor& table, const Tensor& gradient, ParameterState& state,
                        double lr) override;
-  bool is_plain_in_group(size_t /*group*/) const override { return false; }
 
   Tensor sources_;
   int64_t source_count_;

@@ -14,4 +14,4 @@ resumes 3 8 "$bin/match" "${small[@]}"
 "$bin/match" --warehouses | tee shown
 grep -q 'it costs 500.0 to ship' shown
 fails '1 iteration or more' "$bin/match" --iterations 0
-fails 'not expected' "$bin/match" --data points
+fails 'there is no flag --data' "$bin/match" --data points

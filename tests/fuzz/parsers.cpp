@@ -154,6 +154,21 @@ std::vector<Target> targets() {
       {"parallel", parallel, {"eins\n\nzwei\r\n\fone\n \ntwo"}},
       {"bpe-vocabulary", bpe_vocabulary, {vocabulary()}},
       {"bpe-merges", bpe_merges, {kMerges + "\f"s + kText}},
+      {"table",
+       [](Bytes bytes) {
+         data::read_table(file(bytes), {"text", "label"});
+       },
+       {"Title\r\n\r\nText;label\n\"a\n\"\"b\";1\n"}},
+      {"labelled",
+       [](Bytes bytes) {
+         data::read_labelled(file(bytes), {"1", "2"});
+       },
+       {"a \"b\"\t1,2\nc\t3"}},
+      {"vectors", [](Bytes bytes) { nn::WordVectors::load(file(bytes)); }, {"2 2\na 1 0.5\nb -1e3 2\n"}},
+      {"attention",
+       [](Bytes bytes) { attention::by_name(bytes, 64); },
+       {"local:radius=2+stride:step=3/random", "xl:segment=8", "etc:restricted=true", "longformer:globals=3,every=70",
+        "sinkhorn:temperature=0.5"}},
       {"idx", [](Bytes bytes) { data::read_idx(file(bytes)); }, idx_seeds()},
       {"cifar", cifar, {std::string(3073, '\1'), "\x80\4\x95"}},
       {"safetensors", [](Bytes bytes) { load_safetensors(file(bytes)); }, safetensors_seeds()},

@@ -306,9 +306,15 @@ template <Op op>
 HWY_INLINE void fold_columns_by(const float* x, int64_t rows, int64_t width, float* totals) {
   for_vectors(width, [&](int64_t i, int64_t n) HEDDLE_INLINE {
     Vector total = load(totals + i, n);
+    int64_t row = 0;
+    // Summing four rows first is both quicker and more accurate than one long chain.
+    for (; op == Op::add && row + 4 <= rows; row += 4) {
+      const auto at = [&](int k) HEDDLE_INLINE { return load(x + (row + k) * width + i, n); };
+      total += (at(0) + at(1)) + (at(2) + at(3));
+    }
     // NaNs are noted apart from the total, so that a row waits for only one instruction of the row before.
     Mask nan = hn::IsNaN(total);
-    for (int64_t row = 0; row < rows; ++row) {
+    for (; row < rows; ++row) {
       const Vector value = load(x + row * width + i, n);
       total = op == Op::add ? total + value : (op == Op::max ? hn::Max(total, value) : hn::Min(total, value));
       nan = hn::Or(nan, hn::IsNaN(value));
