@@ -16,7 +16,7 @@ for rate in -0.1 nan 0,01; do fails "--lr: '$rate' is not a number" "${train[@]}
 fails "'gpu' is not cpu, cuda" "$bin/ngram" --device gpu
 fails 'fp16 not in {f32,tf32,bf16}' "${train[@]}" --precision fp16
 printf 'PK\3\4 and the rest of an entry, archive/data.pkl' >model.pt
-fails 'safetensors.torch.save_file' "${train[@]}" --weights model.pt
+fails 'st.save_file' "${train[@]}" --weights model.pt
 fails '--out: cannot make the folder model.pt' "${train[@]}" --out model.pt
 [[ ! -e runs ]]
 
