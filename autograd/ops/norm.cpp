@@ -9,14 +9,14 @@
 namespace heddle {
 namespace {
 
-// The mean of the differences from a first element is exact for a constant, where any error would be divided by
-// sqrt(eps).
+// A guess from one corner, plus the mean of the differences from it. That is exact for a constant, where any error
+// would be divided by sqrt(eps), and the differences are small, so their sum is accurate.
 Tensor centre(const Tensor& x, const Dims& dims) {
   if (x.numel() == 0) return x.mean(dims, true);
-  Tensor first = x.detach();
-  for (const int64_t dim : dims) first = first.narrow(dim, 0, 1);
-  first = first.clone();  // dense, as a mean is
-  return first + (x - first).mean(dims, true);
+  Tensor corner = x.detach();
+  for (const int64_t dim : dims) corner = corner.slice(dim, 0, 4);
+  const Tensor guess = corner.mean(dims, true);
+  return guess + (x - guess).mean(dims, true);
 }
 
 Tensor definition(const Tensor& x, const Tensor& weight, const Tensor& bias, const Dims& dims, double eps) {
