@@ -47,7 +47,8 @@ DOCUMENTED = {
     ],
     "empty tensors": [
         r"\w\[(\d+, )*0[,\]].*PyTorch refuses",
-        r"\w\[(\d+, )*0[,\]].*Heddle refuses: (batch_norm|roll|linear|conv|attention|.* has nothing to)",
+        r"\w\[(\d+, )*0[,\]].*Heddle refuses: (batch_norm|roll|linear|conv|attention|.* has nothing to|.* no elements to)",
+        r"^(cross_entropy|nll_loss)/\d+ \[\w+\[0[,\]].*is finite, not NaN",  # an empty batch
     ],
     "a dimension of a tensor that has none": [r"^(transpose|sort|argsort|topk|flip|[fF]latten)/\d+ \[\w+\[\].* refuses"],
     "padding that wraps twice or leaves nothing": [r"^pad/.*PyTorch refuses: .*(wrapping around|too small|must be >= 1)"],
