@@ -140,8 +140,14 @@ void add_kernel(std::span<const Launch* const> launches, double start) {
     all_bytes += bytes(*launch);
   }
   const Launch& first = *launches[0];
-  the_profile().add(message("{} \"{}\" {}", plan::kind_name(first), first.name, first.outputs[0].shape()), start, end,
-                    all_operations, all_bytes);
+  const auto is_gradient = [](const auto& kind) {
+    if constexpr (requires { kind.pass; }) return kind.pass != kind::Pass::forward;
+    return false;
+  };
+  the_profile().add(
+      message("{}{} \"{}\" {}", plan::kind_name(first), std::visit(is_gradient, first.kind) ? " gradient" : "",
+              first.name, first.outputs[0].shape()),
+      start, end, all_operations, all_bytes);
 }
 
 void add_plan_search(bool hit, double start) {
