@@ -21,6 +21,13 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
+# Precompiling these saves a quarter of the build, but a launcher such as ccache could then cache nothing.
+set(common_headers <algorithm> <array> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional> <set> <span>
+                   <sstream> <string> <unordered_map> <vector> <heddle/tensor/tensor.h>)
+if(CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+endif()
+
 include(GNUInstallDirs)
 include(cmake/library.cmake)
 if(HEDDLE_CUDA)

@@ -26,19 +26,34 @@ foreach(name IN LISTS folders ITEMS heddle.h)
 endforeach()
 
 list(TRANSFORM folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-list(FILTER sources EXCLUDE REGEX /backends/cuda/nvidia/)
-add_library(heddle ${sources})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${patterns})
+list(FILTER sources EXCLUDE REGEX ^backends/cuda/nvidia/)
+
+# Code that runs once, lowers a plan or only records large ops gains nothing from -O3, which would make it half again as
+# large and as slow to build. It has a target of its own because GCC takes its optimisations from a precompiled header.
+set(cold_sources ${sources})
+list(FILTER cold_sources INCLUDE REGEX "^(nn/(attention|data|train|transformer|vision|words)/|backends/(profile|cuda/(generate|lower_)))")
+list(FILTER cold_sources EXCLUDE REGEX "^nn/(data/(batching|bpe|buckets|loader|stored|text)|words/word2vec)")
+list(REMOVE_ITEM sources ${cold_sources})
+add_library(heddle_cold OBJECT ${cold_sources})
+target_compile_options(heddle_cold PRIVATE $<$<CONFIG:Release>:-O1>)
+if(BUILD_SHARED_LIBS)
+  set_target_properties(heddle_cold PROPERTIES POSITION_INDEPENDENT_CODE ON)
+endif()
+
+add_library(heddle ${sources} $<TARGET_OBJECTS:heddle_cold>)
 add_library(heddle::heddle ALIAS heddle)
-target_compile_features(heddle PUBLIC cxx_std_20)
-target_include_directories(heddle PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
-                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 set_target_properties(heddle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-target_include_directories(heddle SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
-target_link_libraries(heddle PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS}
-                             PUBLIC Threads::Threads)
-target_include_directories(heddle SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${PCRE2_INCLUDE_DIR}
-                           ${UTF8PROC_INCLUDE_DIR} ${ZIP_INCLUDE_DIR} ${JPEG_INCLUDE_DIRS} ${PNG_INCLUDE_DIRS})
+foreach(target heddle heddle_cold)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
+                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_include_directories(${target} SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS} ${UTFCPP_INCLUDE_DIR} ${ISAL_INCLUDE_DIR}
+                             ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR} ${ZIP_INCLUDE_DIR} ${JPEG_INCLUDE_DIRS} ${PNG_INCLUDE_DIRS})
+  target_link_libraries(${target} PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS}
+                                  PUBLIC Threads::Threads)
+  target_precompile_headers(${target} PRIVATE ${common_headers} <heddle/tensor/check.h>)
+endforeach()
 set(libraries ${ISAL_LIBRARY} ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} ${ZIP_LIBRARY} ${JPEG_LIBRARY} ${PNG_LIBRARY})
 
 set(heddle_packages fmt hwy nlohmann_json ZLIB) # whose targets the library links
@@ -59,5 +74,5 @@ target_link_libraries(heddle PRIVATE -Wl,--push-state,--as-needed ${libraries} -
 # The loops are compiled for AVX-512, AVX2, SSE4, NEON and plain C++. Scalable vectors cannot be kept in arrays, and
 # the further x86 targets add nothing for floats. Only an fma that the source spells out may round once.
 file(GLOB simd_sources backends/cpu/simd/*.cpp)
-set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math"
+set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math"
                             COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

@@ -7,9 +7,11 @@ target_link_libraries(test_support PUBLIC heddle Catch2::Catch2 fmt::fmt hwy::hw
 target_compile_definitions(test_support PUBLIC HEDDLE_CATCH_MAJOR=${Catch2_VERSION_MAJOR})
 # The library is what has to be fast. Optimising the tests too would triple their build time.
 target_compile_options(test_support PUBLIC -O0)
+target_precompile_headers(test_support PUBLIC ${common_headers} support/catch.h)
 
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(support/simulated/host_kernels.cpp support/simulated/simulated_libraries.cpp PROPERTIES
-                            COMPILE_OPTIONS -O2)
+                            COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(test_support PUBLIC HEDDLE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            HEDDLE_HOST_COMPILER="${CMAKE_CXX_COMPILER}" HEDDLE_KERNEL_CACHE="${PROJECT_BINARY_DIR}/kernels"
                            $<$<BOOL:${HEDDLE_HAS_CUDA}>:HEDDLE_HAS_CUDA>)
