@@ -39,5 +39,5 @@ target_include_directories(heddle SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated
 target_link_libraries(heddle PRIVATE CUDA::cudart_static)
 list(APPEND heddle_packages CUDAToolkit)
 # So that dlopen finds NVRTC and cuBLASLt in a toolkit that the system's loader does not know.
-target_link_options(heddle INTERFACE "LINKER:-rpath,${CUDAToolkit_LIBRARY_DIR}")
+target_link_options(heddle PUBLIC "LINKER:-rpath,${CUDAToolkit_LIBRARY_DIR}")
 set(HEDDLE_HAS_CUDA ON)

@@ -2,9 +2,11 @@
 include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/heddle)
 
+set_target_properties(heddle PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS heddle EXPORT heddle)
 install(EXPORT heddle NAMESPACE heddle:: FILE heddle-targets.cmake DESTINATION ${package_folder})
-install(DIRECTORY tensor autograd nn DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/heddle FILES_MATCHING PATTERN *.h)
+install(DIRECTORY tensor autograd nn DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/heddle FILES_MATCHING PATTERN *.h
+        REGEX "/(tensor/check|nn/attention/tools)\\.h$" EXCLUDE) # the library's own, which need fmt
 install(FILES heddle.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/heddle)
 install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
@@ -23,12 +25,15 @@ write_basic_package_version_file(heddle-config-version.cmake COMPATIBILITY SameM
 install(FILES ${PROJECT_BINARY_DIR}/heddle-config.cmake ${PROJECT_BINARY_DIR}/heddle-config-version.cmake
         DESTINATION ${package_folder})
 
-if(TARGET demo)
-  set_target_properties(demo PROPERTIES BUILD_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
-  install(PROGRAMS $<TARGET_FILE:demo> TYPE BIN RENAME heddle-demo)
+if(TARGET heddle-demo)
+  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_property(TARGET heddle-demo APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
+  set_target_properties(heddle-demo PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS heddle-demo)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_SKIP_INSTALL_ALL_DEPENDENCY ON) # or Make would first build the tests and every example
   set(CPACK_GENERATOR TGZ)
   set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "A C++20 tensor and autograd library")
   include(CPack)

@@ -17,6 +17,9 @@ find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 find_path(ZIP_INCLUDE_DIR zip.h REQUIRED)
 find_library(ZIP_LIBRARY zip REQUIRED)
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE) # keeps fmt::format in <fmt/core.h>, the light header of older versions
+endif()
 
 # Headers sit beside their sources. These links give them their <heddle/...> names.
 set(folders tensor autograd nn backends)

@@ -1,5 +1,6 @@
 // Finds which words of parallel texts translate each other, with IBM Model 1 and expectation-maximisation.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <heddle/heddle.h>
 
 #include <filesystem>

@@ -1,5 +1,6 @@
 // Labels texts with a Transformer encoder. Each text has one label, or any number of them.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <heddle/heddle.h>
 
 #include <filesystem>

@@ -1,6 +1,7 @@
 // A first run: a small Transformer learns to rewrite dates in ISO form, character by character, and shows where it
 // looks as it writes.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <heddle/heddle.h>
 
 #include <array>

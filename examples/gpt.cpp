@@ -1,6 +1,7 @@
 // A decoder-only Transformer in the form of GPT-2 (Radford et al., 2019). It learns a text character by character, or
 // starts from GPT-2's own weights, and then writes.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <heddle/heddle.h>
 
 #include "common/gpt2.h"

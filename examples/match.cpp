@@ -1,6 +1,7 @@
 // Pairs up two views of a set of points, as SuperGlue does (Sarlin et al., 2020): attention within and between the
 // views, then optimal transport with dustbins. With --warehouses, it solves a plain transport problem instead.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <heddle/heddle.h>
 
 #include <cmath>

@@ -1,6 +1,7 @@
 // Translates between two languages with an encoder-decoder Transformer, word by word and in lower case. Its decoder
 // may also copy words from the source, or write all words at once.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <heddle/heddle.h>
 
 #include "common/corpus.h"

@@ -1,5 +1,6 @@
 // Learns a vector for each word of a text with skip-gram or CBOW, then shows nearest words, analogies and a map.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <heddle/heddle.h>
 
 #include <ctime>

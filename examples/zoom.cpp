@@ -1,6 +1,7 @@
 // Reads a small object in a cluttered image by looking closer twice, as RA-CNN does (Fu et al., 2017). Each scale sees
 // few pixels and chooses the square that the next one sees. Nothing tells it where the objects are.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <heddle/heddle.h>
 
 #include <array>

@@ -1,5 +1,6 @@
 // A slip in a label would silently become a class of its own, so the ones that can be seen are refused.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <heddle/autograd/ops/create.h>
 #include <heddle/nn/data/labelled.h>
 #include <heddle/nn/data/table.h>

@@ -1,5 +1,6 @@
 // RFC 4180, tried with each separator. If none fits, the error is that of the one that got furthest.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <heddle/nn/data/table.h>
 #include <heddle/nn/data/text.h>
 #include <heddle/nn/data/words.h>

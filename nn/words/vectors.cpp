@@ -1,5 +1,6 @@
 // A query is one product with the unit vectors of all words.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <heddle/autograd/ops/create.h>
 #include <heddle/autograd/ops/math.h>
 #include <heddle/autograd/ops/matmul.h>

@@ -1,5 +1,6 @@
 // The word tokenizer, parallel text, and batches by length.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 
