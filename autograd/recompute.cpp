@@ -1,7 +1,9 @@
 // The function is recorded as usual, only to learn which older tensors its graph reaches. That graph is then dropped,
 // and one node stands for it, with those tensors as its inputs.
+#include <heddle/autograd/elementwise.h>
 #include <heddle/autograd/node.h>
 #include <heddle/autograd/ops/assign.h>
+#include <heddle/autograd/ops/math.h>
 #include <heddle/autograd/recompute.h>
 #include <heddle/tensor/check.h>
 #include <heddle/tensor/random.h>
@@ -59,6 +61,24 @@ struct Run {
   AssignJournal::Entries overwritten;
 };
 
+// A few of a result's elements, by which to know it again.
+Tensor sample_of(const Tensor& output) {
+  constexpr int64_t kElements = 256;
+  return output.detach().flatten().slice(0, 0, INT64_MAX, output.numel() / kElements | 1).clone();
+}
+
+// `gradient`, or an error in the data if the two runs differ by more than a GPU's unordered sums can explain.
+Tensor checked_against(const Tensor& gradient, const Tensor& first, const Tensor& second) {
+  const auto check = [](Expr gradient, Expr difference, Expr size) {
+    const Expr known = checked(difference, !(difference > size * 0.02),
+                               "the second run differs from the first by {}; "
+                               "change no mode or buffer between forward and backward");
+    return where(known < 0, 0, gradient);
+  };
+  return first.numel() == 0 ? gradient
+                            : pointwise("recompute", check, gradient, abs(first - second).max(), abs(first).max());
+}
+
 // Puts the thread, and the buffers that the first run assigned to, back as they were before that run.
 class Rewind {
  public:
@@ -107,12 +127,13 @@ Tensor recompute_from(const Tensor& x, const std::function<Tensor(const Tensor&)
     const Run again(b.saved(0), function);
     require(std::ssize(again.sources) == b.input_count() && again.output.shape() == b.grad().shape(),
             "backward: recompute's function did something else the second time");
-    const std::vector<Tensor> gradients = grad(again.output, again.stand_ins, {.upstream = b.grad()});
+    const std::vector<Tensor> gradients = grad(
+        again.output, again.stand_ins, {.upstream = checked_against(b.grad(), b.saved(1), sample_of(again.output))});
     modes().record_gradients = false;
     rewind.restore_buffers();
     for (int i = 0; i < b.input_count(); ++i) b.give(i, gradients[i]);
   };
-  return with_gradient("recompute", run.output.detach(), run.sources, {x}, std::move(rule));
+  return with_gradient("recompute", run.output.detach(), run.sources, {x, sample_of(run.output)}, std::move(rule));
 }
 
 }  // namespace heddle

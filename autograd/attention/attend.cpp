@@ -50,12 +50,7 @@ struct Call {
 
     const auto bound = [&](const Tensor& given, int64_t otherwise, int64_t most) {
       if (!given.defined()) return full(q.size(0), otherwise, {DType::i64, q.device()});
-      require(given.shape() == Shape{q.size(0)}, "attention: a batch of {} needs as many lengths, not {}", q.size(0),
-              given.shape());
-      const auto within = [](Expr n, Expr most) {
-        return clamp(checked(n, n >= 0 && n <= most, "the length {} is negative or longer than its sequence"), 0, most);
-      };
-      return pointwise(kOp, within, as_indices(kOp, given), most);
+      return checked_lengths(given, q.size(0), most);
     };
     bounds = stack({bound(options.key_starts, 0, keys), bound(options.key_lengths, keys, keys),
                     bound(options.query_lengths, q.size(2), q.size(2))},
@@ -190,6 +185,15 @@ Attended attend_in_dtype(const Tensor& q, const Tensor& k, const Tensor& v, cons
 
 }  // namespace
 
+Tensor checked_lengths(const Tensor& lengths, int64_t batch, int64_t most) {
+  require(lengths.shape() == Shape{batch}, "attention: a batch of {} needs as many lengths, not {}", batch,
+          lengths.shape());
+  const auto within = [](Expr n, Expr most) {
+    return clamp(checked(n, n >= 0 && n <= most, "the length {} is negative or longer than its sequence"), 0, most);
+  };
+  return pointwise(kOp, within, as_indices(kOp, lengths), most);
+}
+
 Attended attend(const Tensor& q, const Tensor& k, const Tensor& v, const Options& options) {
   const Call call(q, k, options);
   require(v.dim() == 4 && v.shape().slice(0, 3) == k.shape().slice(0, 3),
@@ -199,7 +203,9 @@ Attended attend(const Tensor& q, const Tensor& k, const Tensor& v, const Options
   const bool whole = q.size(2) == k.size(2) && q.numel() > 0 && !options.key_count && !options.key_starts.defined() &&
                      !options.key_positions.defined();
   const std::vector parts = whole && !options.score.defined() ? call.pattern.parts() : std::vector<Pattern::Part>();
-  if (!parts.empty()) return attend_in_parts(cast[0], cast[1], cast[2], options, parts);
+  const auto too_sparse = [&](const Pattern::Part& part) { return part.period > q.size(2); };
+  if (!parts.empty() && std::none_of(parts.begin(), parts.end(), too_sparse))
+    return attend_in_parts(cast[0], cast[1], cast[2], options, parts);
   return attend_in_dtype(cast[0], cast[1], cast[2], call);
 }
 

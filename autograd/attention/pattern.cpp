@@ -137,6 +137,7 @@ struct Pattern::Rule {
   bool ends_together = true;  // the last query stands at the last key, unless a part has gathered one of them
 
   std::mutex mutex;
+  KnownTiles known;
   std::map<std::vector<int64_t>, TileList> lists;
   std::map<bool, std::vector<Part>> parts;  // by whether they are causal
 };
@@ -255,15 +256,15 @@ std::vector<Pattern::Part> Pattern::parts() const {
 
 TileList Pattern::tiles(int64_t heads, int64_t queries, int64_t keys, int64_t capacity, Device device) const {
   if (rule_ == nullptr) return {};
-  TileProblem problem{lengths_, rule_->reads(kHead) ? heads : 1,          queries, keys,
-                      capacity, rule_->ends_together ? keys - queries : 0};
+  TileProblem problem{lengths_, rule_->reads(kHead) ? heads : 1,           queries,      keys,
+                      capacity, rule_->ends_together ? keys - queries : 0, rule_->period};
   if (!reads_length()) problem.lengths.assign(rule_->period, 0);
   std::vector<int64_t> key = problem.lengths;
   key.insert(key.end(), {problem.heads, queries, keys, capacity, static_cast<int64_t>(device.type), device.index});
   const std::lock_guard lock(rule_->mutex);
-  if (const auto known = rule_->lists.find(key); known != rule_->lists.end()) return known->second;
+  if (const auto listed = rule_->lists.find(key); listed != rule_->lists.end()) return listed->second;
   if (rule_->lists.size() == kMaxCachedLists) rule_->lists.clear();
-  const HostTiles found = find_tiles(rule_->traced, problem);
+  const HostTiles found = find_tiles(rule_->traced, problem, rule_->known);
   return rule_->lists[key] = {std::ssize(problem.lengths), problem.heads, tensor(found.tiles, device),
                               tensor(found.masks, device)};
 }
@@ -286,7 +287,9 @@ Tensor Pattern::mask(int64_t heads, const Tensor& i, const Tensor& j) const {
   std::vector<TensorOrScalar> args(read.begin(), read.end());
   for (int slot = 0; slot < std::ssize(args); ++slot) {
     const bool unused = !rule_->reads(slot) && !rule_->traced.program.is_table(slot);
-    if (slot != kKey && unused) args[slot] = 0;  // so that it stretches nothing
+    // So that it stretches nothing.
+    if (unused && slot >= kFirstTable) read[slot] = read[slot].narrow(0, 0, 1);
+    if (unused && slot < kFirstTable && slot != kKey) args[slot] = 0;
   }
   return order & rule_->dense->call(args);
 }

@@ -20,7 +20,7 @@ struct Interval {
 };
 
 Interval hull(std::initializer_list<int64_t> values) {
-  return {std::max(std::min(values), -kHuge), std::min(std::max(values), kHuge)};
+  return {std::clamp(std::min(values), -kHuge, kHuge), std::clamp(std::max(values), -kHuge, kHuge)};
 }
 Interval truth(bool always, bool never) { return {always ? 1 : 0, never ? 0 : 1}; }
 int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0); }
@@ -29,7 +29,10 @@ Interval product(Interval a, Interval b) {
   const auto times = [](int64_t x, int64_t y) {
     return static_cast<int64_t>(std::clamp<__int128_t>(__int128_t{x} * y, -kHuge, kHuge));
   };
-  return hull({times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)});
+  const Interval all = hull({times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)});
+  require(!a.point() || !b.point() || std::abs(all.low) < kHuge,
+          "attention rule: {} times {} overflows; take a remainder first", a.low, b.low);
+  return all;
 }
 
 Interval divide(Op op, Interval a, Interval b) {
@@ -106,12 +109,18 @@ class Rule {
   std::vector<Interval> values_;
 };
 
-using Mask = std::array<std::uint64_t, kTile>;
-using Row = std::vector<std::pair<int64_t, int>>;  // the other tile, and the mask or -1
+using Mask = KnownTiles::Mask;
+using Row = KnownTiles::Row;
+
+// Where to cut a range of two or more, so that blocks whose size is a power of two stay whole.
+int64_t middle_of(Interval range) {
+  return range.low + static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(range.high - range.low)));
+}
 
 class Tiler {
  public:
-  Tiler(Rule& rule, const TileProblem& problem) : rule_(rule), problem_(problem) {}
+  Tiler(Rule& rule, const TileProblem& problem, std::set<Mask>& masks)
+      : rule_(rule), problem_(problem), masks_(masks) {}
 
   // Adds the key tiles in [first, last) that a query tile sees.
   void scan(int64_t tile, int64_t first, int64_t last, Row& row) {
@@ -126,12 +135,9 @@ class Tiler {
     Mask mask{};
     const int64_t pairs = (i.high - i.low + 1) * (j.high - j.low + 1);
     const int64_t allowed = seen.low == 0 ? mark(i, j, mask) : pairs;
-    const int number =
-        allowed == pairs || allowed == 0 ? -1 : masks.try_emplace(mask, static_cast<int>(masks.size())).first->second;
-    for (int64_t key_tile = first; allowed > 0 && key_tile < last; ++key_tile) row.emplace_back(key_tile, number);
+    const Mask* kept = allowed == pairs || allowed == 0 ? nullptr : &*masks_.insert(mask).first;
+    for (int64_t key_tile = first; allowed > 0 && key_tile < last; ++key_tile) row.emplace_back(key_tile, kept);
   }
-
-  std::map<Mask, int> masks;  // each is kept once
 
  private:
   Interval sees(Interval i, Interval j) {
@@ -142,8 +148,7 @@ class Tiler {
   bool may_see(Interval i, Interval j) {
     const Interval seen = sees(i, j);
     if (seen.point() || i.point()) return seen.high != 0;
-    const int64_t middle = (i.low + i.high) / 2;
-    return may_see({i.low, middle}, j) || may_see({middle + 1, i.high}, j);
+    return may_see({i.low, middle_of(i) - 1}, j) || may_see({middle_of(i), i.high}, j);
   }
 
   // Sets the bits of a rectangle within one tile, and returns how many it set.
@@ -157,46 +162,60 @@ class Tiler {
         mask[key % kTile] |= ~std::uint64_t{0} >> (kTile - height) << i.low % kTile;
       return height * width;
     }
-    if (height > width)
-      return mark({i.low, i.low + height / 2 - 1}, j, mask) + mark({i.low + height / 2, i.high}, j, mask);
-    return mark(i, {j.low, j.low + width / 2 - 1}, mask) + mark(i, {j.low + width / 2, j.high}, mask);
+    if (height > width) return mark({i.low, middle_of(i) - 1}, j, mask) + mark({middle_of(i), i.high}, j, mask);
+    return mark(i, {j.low, middle_of(j) - 1}, mask) + mark(i, {middle_of(j), j.high}, mask);
   }
 
   Rule& rule_;
   const TileProblem& problem_;
+  std::set<Mask>& masks_;
 };
 
 }  // namespace
 
-HostTiles find_tiles(const TracedRule& traced, const TileProblem& problem) {
+HostTiles find_tiles(const TracedRule& traced, const TileProblem& problem, KnownTiles& known) {
+  constexpr int64_t kMostKnown = int64_t{1} << 21;
+  constexpr int64_t kTilesAMask = sizeof(Mask) / sizeof(Row::value_type);
+  if (known.size + kTilesAMask * std::ssize(known.masks) > kMostKnown) known = {};
   const auto count = [](int64_t length) { return (length + kTile - 1) / kTile; };
   const int64_t down = count(problem.queries);
   const int64_t across = count(problem.capacity);
   const int64_t lists = std::ssize(problem.lengths) * problem.heads;
   Rule rule(traced);
-  Tiler tiler(rule, problem);
+  Tiler tiler(rule, problem, known.masks);
   std::vector<Row> rows(lists * (down + across));
-  for (int64_t n = 0; n < lists * down && problem.keys > 0; ++n) {
-    const int64_t list = n / down;
-    rule.choose(list / problem.heads, problem.lengths[list / problem.heads], list % problem.heads);
-    tiler.scan(n % down, 0, count(problem.keys), rows[n]);
-    for (const auto& [key_tile, mask] : rows[n])
-      rows[lists * down + list * across + key_tile].emplace_back(n % down, mask);
+  for (int64_t list = 0; list < lists && problem.keys > 0; ++list) {
+    const int64_t sample = list / problem.heads;
+    const std::array key{
+        sample % problem.period, problem.lengths[sample], list % problem.heads, problem.queries, problem.keys,
+        problem.first_query};
+    rule.choose(key[0], key[1], key[2]);
+    std::vector<Row> own = known.lists[key];
+    for (auto tile = std::ssize(own); tile < down; ++tile) {
+      tiler.scan(tile, 0, count(problem.keys), own.emplace_back());
+      known.size += std::ssize(known.lists[key].emplace_back(own.back())) + 8;
+    }
+    for (int64_t tile = 0; tile < down; ++tile) {
+      for (const auto& [key_tile, mask] : rows[list * down + tile] = std::move(own[tile]))
+        rows[lists * down + list * across + key_tile].emplace_back(tile, mask);
+    }
   }
 
   HostTiles found;
+  std::map<const Mask*, int> numbers{{nullptr, -1}};
   found.tiles.assign(rows.size() + 1, static_cast<std::int32_t>(rows.size() + 1));
   for (size_t n = 0; n < rows.size(); ++n) {
-    for (const auto& [tile, mask] : rows[n])
-      found.tiles.insert(found.tiles.end(), {static_cast<std::int32_t>(tile), mask});
+    for (const auto& [tile, mask] : rows[n]) {
+      const auto [entry, fresh] = numbers.try_emplace(mask, static_cast<int>(numbers.size()) - 1);
+      if (fresh) found.masks.insert(found.masks.end(), mask->begin(), mask->end());
+      found.tiles.insert(found.tiles.end(), {static_cast<std::int32_t>(tile), entry->second});
+    }
     require(found.tiles.size() <= INT32_MAX, "attention: the pattern has too many tiles to list");
     found.tiles[n + 1] = static_cast<std::int32_t>(found.tiles.size());
   }
   // Sizes are rounded up, so that lists for nearby lengths share their plans.
   found.tiles.resize(std::bit_ceil(found.tiles.size()));
-  found.masks.resize(std::bit_ceil(tiler.masks.size()) * kTile);
-  for (const auto& [mask, number] : tiler.masks)
-    std::copy(mask.begin(), mask.end(), found.masks.begin() + number * kTile);
+  found.masks.resize(std::bit_ceil(numbers.size() - 1) * kTile);
   return found;
 }
 

@@ -1,9 +1,11 @@
 // What a rule allows over whole ranges of positions: which tiles are empty, full or partial, and which keys are dead.
 #pragma once
 
-#include <heddle/tensor/program.h>
+#include <heddle/tensor/kinds.h>
 
+#include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 namespace heddle::attention {
@@ -23,6 +25,7 @@ struct TileProblem {
   int64_t heads, queries;
   int64_t keys, capacity;  // those in use, and all
   int64_t first_query;     // its position
+  int64_t period;          // of the samples' numbers, as far as the rule can tell
 };
 
 struct HostTiles {
@@ -30,7 +33,17 @@ struct HostTiles {
   std::vector<int64_t> masks;
 };
 
-HostTiles find_tiles(const TracedRule& rule, const TileProblem& problem);
+// What has been found for one rule so far, so that a batch of new lengths is mostly made of known ones.
+struct KnownTiles {
+  using Mask = std::array<std::uint64_t, kind::Attention::kTile>;
+  using Row = std::vector<std::pair<int64_t, const Mask*>>;  // the other tile, and no mask if it is full
+
+  std::set<Mask> masks;
+  std::map<std::array<int64_t, 6>, std::vector<Row>> lists;
+  int64_t size = 0;  // in tiles
+};
+
+HostTiles find_tiles(const TracedRule& rule, const TileProblem& problem, KnownTiles& known);
 
 // False only if no query from `from` on sees the key, in any head.
 bool may_see_later(const TracedRule& rule, int64_t heads, int64_t key, int64_t from);

@@ -47,6 +47,8 @@ class AdaptiveSpan : public Softmax {
 
 Variant adaptive_span(const AdaptiveSpanOptions& options) {
   at_least(1, "max_span", options.max_span);
+  require(options.start >= 0 && options.start <= 1, "Adaptive span: the start {} is not a share in [0, 1]",
+          options.start);
   const auto fading = [ramp = at_least(1, "the ramp", options.ramp)](Expr s, Expr, Expr head, Expr i, Expr j,
                                                                      Expr spans) {
     const Expr mask = (spans[head] - (i - j)) / ramp + 1;

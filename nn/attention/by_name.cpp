@@ -83,8 +83,9 @@ PatternMaker random_for_each_layer(const RandomOptions& options) {
 }
 
 Variant sparse(Settings& s, int64_t block, bool with_summary) {
-  const SparseTransformerOptions options{s("block", block),
-                                         with_summary ? at_least(1, "the summary", s("summary", 32)) : 0};
+  block = s("block", block);
+  const SparseTransformerOptions options{
+      block, with_summary ? at_least(1, "the summary", s("summary", blocks_in(block, 4))) : 0};
   const bool by_head = s("by_head", false);
   using Parts = SparseTransformerOptions::Parts;
   const Parts parts = s("by_layer", false) ? Parts::by_layer : (by_head ? Parts::by_head : Parts::merged);

@@ -8,6 +8,13 @@ namespace heddle::nn {
 // What the layers of a model remember from call to call. Decode under NoGrad.
 class Cache {
  public:
+  Cache() = default;
+  // A copy goes on by itself, as from a shared prompt.
+  Cache(const Cache& other);
+  Cache(Cache&&) = default;
+  Cache& operator=(Cache other);
+  ~Cache() = default;
+
   // The tokens that earlier calls have seen. Whoever calls the model advances it after each call.
   int64_t length() const { return length_; }
   void advance(int64_t tokens) { length_ += tokens; }

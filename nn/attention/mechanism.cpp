@@ -1,4 +1,5 @@
 // Padding is dealt with here, once, so that blocks, buckets and positions start at token 0 in every mechanism.
+#include <heddle/autograd/attention/heads.h>
 #include <heddle/nn/attention/tools.h>
 
 namespace heddle::attention {
@@ -41,19 +42,11 @@ Tensor Mechanism::operator()(Inputs in, const nn::Context& context) const {
   const int64_t length = in.length();
   in.past = context.offset();
   if (context.cache != nullptr) in.memory = &context.cache->of(*this);
-  const auto checked_sizes = [&](const Tensor& given, int64_t most) {
-    require(given.shape() == Shape{in.v.size(0)}, "attention: a batch of {} needs as many lengths, not {}",
-            in.v.size(0), given.shape());
-    const auto within = [](Expr n, Expr most) {
-      return clamp(checked(n, n >= 0 && n <= most, "the length {} is negative or longer than its sequence"), 0, most);
-    };
-    return pointwise("attention", within, as_indices("attention", given), most);
-  };
-  if (context.lengths.defined()) in.lengths = checked_sizes(context.lengths, length);
+  if (context.lengths.defined()) in.lengths = checked_lengths(context.lengths, in.v.size(0), length);
 
   Tensor back;
   if (context.starts.defined()) {
-    const Tensor starts = checked_sizes(context.starts, in.memory != nullptr ? INT64_MAX : length);
+    const Tensor starts = checked_lengths(context.starts, in.v.size(0), in.memory != nullptr ? INT64_MAX : length);
     const Tensor padding = clamp(starts - in.past, 0, length);
     in.lengths = clamp_min(in.counts().flatten() - padding, 0);
     if (in.past > 0) in.offsets = clamp_min(in.past - starts, 0);
@@ -71,13 +64,13 @@ Tensor Mechanism::operator()(Inputs in, const nn::Context& context) const {
   return back.defined() ? take_rows(mixed, back) : mixed;
 }
 
-Tensor Mechanism::token_by_token(const Inputs& in) const {
+Tensor Mechanism::in_pieces(const Inputs& in, int64_t size) const {
   std::vector<Tensor> outputs;
-  for (int64_t t = 0; t < in.length(); ++t) {
+  for (int64_t t = 0; t < in.length(); t += size) {
     Inputs one = in;
-    change_rows(one, [t](const Tensor& rows) { return rows.narrow(2, t, 1); });
+    change_rows(one, [=](const Tensor& rows) { return rows.slice(2, t, t + size); });
     one.past += t;
-    if (in.lengths.defined()) one.lengths = clamp(in.lengths - t, 0, 1);
+    if (in.lengths.defined()) one.lengths = clamp(in.lengths - t, 0, size);
     if (in.offsets.defined()) one.offsets = in.offsets + clamp_max(in.lengths, t);
     outputs.push_back(mix(one));
   }

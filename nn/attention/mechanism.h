@@ -52,8 +52,8 @@ class Mechanism : public nn::Module {
  protected:
   // Returns (batch, heads, length, head width).
   virtual Tensor mix(const Inputs& in) const = 0;
-  // For a mechanism that can go on from its memory only one token at a time.
-  Tensor token_by_token(const Inputs& in) const;
+  // For a mechanism that can go on from its memory only so many tokens at a time.
+  Tensor in_pieces(const Inputs& in, int64_t size) const;
 };
 
 // Returns x. A backward pass through it also minimises the penalty, a scalar, as if it had been added to the loss.

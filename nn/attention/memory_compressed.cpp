@@ -21,7 +21,7 @@ class MemoryCompressed : public Mechanism {
   }
 
   Tensor mix(const Inputs& in) const override {
-    if (in.past > 0) return in.length() > 1 ? token_by_token(in) : step(in);
+    if (in.past > 0) return in.length() > 1 ? in_pieces(in, 1) : step(in);
     const Tensor rows = packed(in);
     const Shape one = rows.shape().with(2, 1);
     const Tensor slots =

@@ -90,8 +90,8 @@ Tensor MultiheadAttention::operator()(const Tensor& x, const Context& context) c
 Tensor MultiheadAttention::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                                       const Context& context) const {
   for (const Tensor* x : {&query, &key, &value}) check_sequence(*x, sizes_.width);
-  require(traits_.queries && traits_.keys, "{} is for self-attention, and cannot look at another sequence",
-          traits_.name);
+  require(traits_.queries && traits_.keys && !traits_.only_causal && traits_.added_tokens == 0,
+          "{} is for self-attention, and cannot look at another sequence", traits_.name);
   // One product serves k and v when they come from one sequence.
   const int64_t narrow = kv_width(sizes_);
   const bool shared = &key.state() == &value.state();

@@ -16,7 +16,7 @@ class Reformer : public Mechanism {
 
  private:
   Tensor mix(const Inputs& in) const override {
-    if (in.past > 0 && in.length() > 1) return token_by_token(in);
+    if (in.past > 0 && in.length() > 1) return in_pieces(in, 1);
     // The largest of [qR, -qR] is the largest of qR in size, and its sign.
     const Tensor turned = linear(in.q.detach(), rotations_.flatten(0, 1)).unflatten(3, {rotations_.size(0), -1});
     const Tensor axis = abs(turned).argmax(-1, true);

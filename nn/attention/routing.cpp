@@ -16,7 +16,7 @@ class Routing : public Mechanism {
 
  private:
   Tensor mix(const Inputs& in) const override {
-    if (in.past > 0 && in.length() > 1) return token_by_token(in);
+    if (in.past > 0 && in.length() > 1) return in_pieces(in, 1);
     const Tensor centroids = normalize(centroids_, -1);
     const Tensor routed = in.causal ? in.q : cat({in.q, ungrouped(in.k, in.q.size(1))}, 2);
     const Tensor unit = normalize(routed, -1);
@@ -61,6 +61,10 @@ class Routing : public Mechanism {
 
 }  // namespace
 
-Variant routing(const RoutingOptions& options) { return Variant::of<Routing>({"Routing Transformer"}, options); }
+Variant routing(const RoutingOptions& options) {
+  require(options.decay >= 0 && options.decay <= 1, "Routing Transformer: the decay {} is not in [0, 1]",
+          options.decay);
+  return Variant::of<Routing>({"Routing Transformer"}, options);
+}
 
 }  // namespace heddle::attention

@@ -16,7 +16,7 @@ class Sinkhorn : public Mechanism {
  public:
   Sinkhorn(const Sizes& sizes, const SinkhornOptions& options)
       : options_(options),
-        block_(options.block),
+        block_(std::min(options.block, options.max_length)),
         own_block_(block_local(block_)),
         sorter_(add("sorter", nn::Linear(sizes.width, sizes.kv_heads * blocks_in(options.max_length, block_)))) {}
 
@@ -50,7 +50,7 @@ class Sinkhorn : public Mechanism {
 
   Tensor mix(const Inputs& in) const override {
     check_length("Sinkhorn", in, options_.max_length);
-    if (in.past > 0) return in.length() > 1 ? token_by_token(in) : step(in);
+    if (in.past > 0) return in.length() > 1 ? in_pieces(in, 1) : step(in);
     const Tensor weights = options_.cut > 0 ? sorting_weights(in).slice(2, 0, options_.cut) : sorting_weights(in);
     const Tensor rows = packed(in);
     const Tensor sorted = mixed_by(weights, rows);

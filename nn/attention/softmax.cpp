@@ -6,6 +6,7 @@ namespace heddle::attention {
 namespace {
 
 constexpr int64_t kRoomStep = 32;
+constexpr int64_t kMostDenseQueries = 64;  // against a cache whose rows are not in their positions
 
 // Keeps the rows that a later query may see, with room for half as many again. It reads the positions from the device.
 void drop_dead_keys(const Inputs& in, const Pattern& pattern) {
@@ -55,12 +56,22 @@ Tensor Softmax::operator()(Inputs in, const nn::Context& context) const {
   const bool shifted = !in.cross && context.starts.defined();
   require(!cached || in.causal, "attention: only causal attention can decode with a cache");
   const Score edit = score(in);
+  // The last query stands at the last key, so padding on either side, or decoding, would move the others.
+  const bool ragged = context.lengths.defined() || context.starts.defined() || context.memory_lengths.defined() ||
+                      context.cache != nullptr;
+  require(!in.cross || !ragged || !(own.has_rule() || own.is_causal() || edit.defined()),
+          "attention: with padding or a cache, cross-attention cannot have a pattern or a score rule");
   if ((own.has_rule() && (cached || shifted)) || (edit.defined() && shifted)) return Mechanism::operator()(in, context);
 
   in.lengths = context.lengths;
   Options options = in.options(own, edit);
   if (in.cross) options.key_lengths = context.memory_lengths;
-  if (shifted) options.key_starts = context.starts;
+  if (shifted) {
+    const int64_t end = context.offset() + in.length();
+    options.key_starts = cached ? clamp_max(context.starts, end) : context.starts;
+    in.q = where(arange(context.offset(), end, 1, in.q.device()).unsqueeze(1) >= context.starts.reshape({-1, 1, 1, 1}),
+                 in.q, 0);
+  }
   if (cached) {
     options.key_count = context.offset() + in.length();
     in.k = context.cache->of(*this).write("keys", in.k, context.offset());
@@ -76,12 +87,14 @@ Tensor Softmax::mix(const Inputs& in) const {
 
   // Positions are kept from 1, so that the zeros of spare room mean no key.
   nn::Memory& memory = *in.memory;
+  const bool in_place = !in.offsets.defined() && memory.rows == in.past;
+  if (!in_place && in.length() > kMostDenseQueries) return in_pieces(in, kMostDenseQueries);
   const Tensor positions = memory.write("positions", in.hide(in.positions().unsqueeze(-1) + 1), memory.rows);
   const Tensor k = memory.write("keys", in.k, memory.rows);
   const Tensor v = memory.write("values", in.v, memory.rows);
   memory.rows += in.length();
   Options later{.pattern = options.pattern, .score = options.score, .dropout = in.dropout};
-  if (!in.offsets.defined() && memory.rows == in.past + in.length()) {
+  if (in_place) {
     later.key_count = memory.rows;
   } else {
     later.query_positions = in.positions();

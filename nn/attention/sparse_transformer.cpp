@@ -8,6 +8,7 @@ Variant sparse_transformer(const SparseTransformerOptions& options) {
   using Parts = SparseTransformerOptions::Parts;
   const int64_t block = at_least(1, "the block", options.block);
   const int64_t summary = at_least(0, "the summary", options.summary);
+  require(summary <= block, "Sparse Transformer: a summary of {} does not fit a block of {}", summary, block);
   const Pattern near = summary == 0 ? local(block - 1) : block_local(block);
   const Pattern far =
       summary == 0 ? stride(block) : rule([=](Expr, Expr, Expr j) { return j % block >= block - summary; });

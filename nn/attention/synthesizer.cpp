@@ -50,7 +50,7 @@ class Synthesizer : public Mechanism {
  private:
   Tensor mix(const Inputs& in) const override {
     check_length("Synthesizer", in, options_.max_length);
-    if (in.past > 0 && in.length() > 1) return token_by_token(in);
+    if (in.past > 0 && in.length() > 1) return in_pieces(in, 1);
     Options options =
         in.past == 0 ? in.options() : Options{.dropout = in.dropout, .key_lengths = in.before().flatten() + 1};
     options.scale = 1;

@@ -31,7 +31,7 @@ class TransformerXl : public Mechanism {
   Source remembered(const Inputs& in) const {
     nn::Memory unkept;
     nn::Memory& memory = in.memory != nullptr ? *in.memory : unkept;
-    const int64_t kept = o_.memory + o_.segment + o_.ratio;
+    const int64_t kept = in.memory == nullptr ? 0 : o_.memory + o_.segment + o_.ratio;
     const char* name = in.memory != nullptr && modes().record_gradients ? "inputs" : "rows";
     require(in.past == 0 || memory.contains(name),
             "Transformer-XL: a cache serves training or NoGrad decoding, not both");
@@ -46,7 +46,7 @@ class TransformerXl : public Mechanism {
     if (!compress_) return {tokens, token_shift, token_shift};
 
     // A group is compressed as soon as it is whole, and is seen once it has left the memory.
-    const int64_t slots_kept = o_.compressed + kept / o_.ratio + 1;
+    const int64_t slots_kept = in.memory == nullptr ? 0 : o_.compressed + kept / o_.ratio + 1;
     const Tensor done = floor_divide(in.before(), o_.ratio);
     const Tensor ungrouped = done * o_.ratio + arange(blocks_in(in.length(), o_.ratio) * o_.ratio, tokens.device());
     const Tensor fresh =
@@ -63,7 +63,9 @@ class TransformerXl : public Mechanism {
 
   Tensor mix(const Inputs& in) const override {
     const bool whole = !in.offsets.defined() && in.past % o_.segment == 0;
-    if (!whole && in.length() > 1) return token_by_token(in);
+    require(whole || in.length() == 1 || !modes().record_gradients,
+            "Transformer-XL: to train with a cache, give whole segments of {} tokens, and no padding", o_.segment);
+    if (!whole && in.length() > 1) return in_pieces(in, 1);
     const Device device = in.q.device();
     const int64_t rows = std::min(o_.segment, in.length());
     const int64_t segments = blocks_in(in.length(), rows);

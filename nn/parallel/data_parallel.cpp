@@ -44,6 +44,9 @@ DataParallel::DataParallel(const nn::Module& model, data::DataLoader& loader, st
     group_->broadcast(bytes.data(), std::ssize(bytes));
     kept.detach().assign(Tensor::from_host(bytes.data(), kept.shape(), kept.options()));
   }
+  for (const auto& [name, buffer] : model.named_buffers()) {
+    if (is_floating(buffer.dtype())) buffers_.emplace_back(buffer, buffer.storage()->version);
+  }
   group_->broadcast(&generator(), sizeof(Generator));
   data::LoaderPosition position = loader.position();
   group_->broadcast(&position, sizeof position);
@@ -64,6 +67,7 @@ void DataParallel::average() {
   // A branch may have left a parameter without a gradient on some ranks only.
   std::vector<float> own;
   for (const Tensor& parameter : parameters_) own.push_back(leaf_of(parameter)->has_grad() ? 1 : 0);
+  for (const auto& [buffer, version] : buffers_) own.push_back(buffer.storage()->version != version ? 1 : 0);
   std::vector<float> ranks(own.size());
   group_->sum(own.data(), ranks.data(), std::ssize(own), DType::f32);
 
@@ -78,6 +82,20 @@ void DataParallel::average() {
     elements = 0;
   }
   if (!bucket.empty()) average(bucket);
+
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    auto& [buffer, version] = buffers_[i];
+    if (ranks[parameters_.size() + i] == 0) continue;
+    buffer.assign(summed((group_->rank == 0 ? buffer : zeros_like(buffer)).to(widened(buffer.dtype())).contiguous()));
+    version = buffer.storage()->version;
+  }
+}
+
+Tensor DataParallel::summed(const Tensor& own) {
+  Tensor sum = Tensor::allocate(own.shape(), own.options());
+  enqueue("DataParallel", kind::AllReduce{group_}, {own}, {sum});
+  last_sum_ = sum.storage();
+  return sum;
 }
 
 void DataParallel::average(const std::vector<Tensor>& bucket) {
@@ -89,11 +107,7 @@ void DataParallel::average(const std::vector<Tensor>& bucket) {
                     loader_.share());
     sizes.push_back(parameter.numel());
   }
-  const Tensor own = cat(parts);
-  const Tensor sum = Tensor::allocate(own.shape(), own.options());
-  enqueue("DataParallel", kind::AllReduce{group_}, {own}, {sum});
-  last_sum_ = sum.storage();
-  parts = split(sum, sizes);
+  parts = split(summed(cat(parts)), sizes);
   for (size_t i = 0; i < bucket.size(); ++i)
     bucket[i].set_grad(parts[i].reshape(bucket[i].shape()).to(bucket[i].dtype()));
 }

@@ -17,7 +17,8 @@ bool any(Group& group, bool value);
 std::string broadcast(Group& group, std::string text);
 
 // While it lives, backward() on this thread ends by averaging the model's gradients over the ranks, each weighted by
-// its share of the loader's batch. A loss that is a mean over samples then trains as it would in one process.
+// its share of the loader's batch, and by giving them rank 0's buffers. A loss that is a mean over samples then trains
+// as it would in one process.
 class [[nodiscard]] DataParallel {
  public:
   // Every rank takes rank 0's weights, generator and place in the data.
@@ -30,7 +31,10 @@ class [[nodiscard]] DataParallel {
   void average();
   void average(const std::vector<Tensor>& bucket);
 
+  Tensor summed(const Tensor& own);
+
   std::vector<Tensor> parameters_;
+  std::vector<std::pair<Tensor, int64_t>> buffers_;  // with the version at which the ranks last agreed
   data::DataLoader loader_;
   std::shared_ptr<Group> group_;
   std::weak_ptr<Storage> last_sum_;

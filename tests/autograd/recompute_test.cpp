@@ -29,6 +29,10 @@ TEST_CASE("recompute refuses what would give a wrong gradient", "[recompute]") {
   CHECK_THROWS_WITH(grad(y, {x}, {.create_graph = true}), says("no second derivative"));
   layer.weight.assign(0);
   CHECK_THROWS_WITH(y.backward(), says("has been assigned to since"));
+  const nn::Dropout drop;
+  const Tensor dropped = recompute(drop, x).sum();
+  drop.eval();
+  CHECK_THROWS_WITH(grad(dropped, {x})[0].sum().item<float>(), says("the second run differs from the first"));
   CHECK(holds(grad(recompute([](const Tensor& same) { return same; }, x).sum(), {x})[0], {1, 1}));
 }
 

@@ -57,16 +57,20 @@ std::vector<Tensor> train(const std::shared_ptr<Group>& group) {
   manual_seed(group->rank);
   data::DataLoader loader(samples, {.batch_size = 5, .shuffle = true});
   const nn::Sequential model{nn::Embedding(6, 4, {.sparse = true}), nn::Tanh(), nn::Linear(4, 2)};
+  const Tensor seen = nn::Module(model).add_buffer("seen", zeros(1));
   optim::SGD optimizer(model.parameters(), {.lr = 0.1, .momentum = 0.9});
   const parallel::DataParallel together(model, loader, group);
   for (int epoch = 0; epoch < 2; ++epoch) {
     for (const auto& [inputs, targets] : loader) {
+      seen.assign(seen + 1 + group->rank);
       for (int pass = 0; pass < 2; ++pass) mse_loss(model(inputs), targets + pass).backward();
       optim::clip_grad_norm(model.parameters(), 1);
       optimizer.step();
     }
   }
-  return model.parameters();
+  std::vector<Tensor> all = model.parameters();
+  all.push_back(seen);
+  return all;
 }
 
 }  // namespace

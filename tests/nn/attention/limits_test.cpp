@@ -241,6 +241,24 @@ TEST_CASE("a span is clamped after an update, and its penalty joins the loss", "
   CHECK(holds(shares.grad(), {25, 25}));
 }
 
+TEST_CASE("patterns that reach past the sequence, and calls that they refuse", "[limits][large]") {
+  const Inputs in = sample();
+  const Inputs exact{{}, in.q.to(DType::f64), in.k.to(DType::f64), in.v.to(DType::f64)};
+  for (const Inputs& each : {in, exact}) {
+    CHECK(matches(run(local(0) | global({300, 400, 500}), each), each.v, kRounding));
+    CHECK(matches(run(stride(1 << 24), each), each.v, kRounding));
+  }
+  CHECK_THROWS_WITH(run(rule([](Expr, Expr i, Expr j) { return (i * 6364136223846793005 + j) % 3 == 0; }), in),
+                    says("overflows"));
+  const nn::MultiheadAttention window(8, 2, {.attention = local(2)});
+  CHECK_THROWS_WITH(window(in.x, in.x, {.memory_lengths = tensor({3})}), says("cross-attention cannot have a pattern"));
+  const nn::MultiheadAttention recurrent(8, 2, {.attention = transformer_xl({5, 5})});
+  nn::Cache cache;
+  recurrent(in.x, {.causal = true, .cache = &cache});
+  cache.advance(kLength);
+  CHECK_THROWS_WITH(recurrent(in.x, {.causal = true, .cache = &cache}), says("whole segments of 5 tokens"));
+}
+
 TEST_CASE("variants by name", "[limits][large]") {
   const Inputs in = sample();
   for (const std::string& name : names()) {

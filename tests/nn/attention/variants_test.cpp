@@ -198,6 +198,37 @@ TEST_CASE("each variant decodes step by step to what it gives in parallel", "[va
   check_decoding(64, 140);
 }
 
+TEST_CASE("each variant goes on from a copy of its cache, in long calls and after long padding", "[variants][large]") {
+  each_form(4, 200, [](const VariantCase& entry, bool causal) {
+    if (!causal || entry.variant.traits.added_tokens > 0) return;
+    const NoGrad no_grad;
+    const auto stack = stack_of(entry);
+    const Tensor x = tokens(2, 170);
+    const Tensor starts = tensor({0, 25}, x.device());
+    nn::Cache cache;
+    stack(x.slice(1, 0, 20), {.causal = true, .starts = starts, .cache = &cache});
+    cache.advance(20);
+    nn::Cache copy = cache;
+    stack(tokens(2, 3), {.causal = true, .starts = starts, .cache = &cache});
+    CHECK(matches(stack(x.slice(1, 20), {.causal = true, .starts = starts, .cache = &copy}).slice(1, 5),
+                  stack(x, {.causal = true, .starts = starts}).slice(1, 25), kRounding));
+  });
+}
+
+TEST_CASE("a NaN in the padding reaches no variant's results or gradients", "[variants][large]") {
+  each_form(4, 16, [](const VariantCase& entry, bool causal) {
+    const nn::MultiheadAttention layer(kWidth, kHeads, {.attention = entry.variant});
+    layer.to(device_under_test());
+    for (const bool left : {false, true}) {
+      const Tensor x = tokens(1, 9).requires_grad_();
+      const Tensor size = tensor({left ? 3 : 9}, x.device());
+      const Tensor y = layer(pad(x, {0, 0, left ? 3 : 0, left ? 0 : 3}, {.value = kNan}),
+                             {.causal = causal, .lengths = left ? Tensor() : size, .starts = left ? size : Tensor()});
+      CHECK(isfinite(grad(square(y).sum(), {x})[0]).all().item<bool>());
+    }
+  });
+}
+
 TEST_CASE("a variant that forgets has a cache that stops growing", "[variants][large]") {
   each_form(4, 300, [](const VariantCase& entry, bool causal) {
     if (!causal) return;
