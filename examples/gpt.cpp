@@ -137,12 +137,16 @@ void show_pruning(const Gpt& model, const Tensor& ids, int64_t length, const dat
 }
 
 // Gradients add up, so a batch that is too large for memory can go through in parts. Returns its loss.
+// Under mpirun every rank must make as many passes, so a part with no sample borrows one, and gives it no weight.
 Tensor backward_in_parts(const Gpt& model, const data::Samples& batch, int64_t parts) {
-  const std::vector<Tensor> targets = chunk(batch.targets, parts);
+  const int64_t samples = batch.inputs.size(0);
   std::vector<Tensor> losses;
-  for (const Tensor& inputs : chunk(batch.inputs, parts)) {
-    const double share = static_cast<double>(inputs.size(0)) / static_cast<double>(batch.inputs.size(0));
-    losses.emplace_back(model.loss({inputs, targets[losses.size()]}) * share).backward();
+  for (int64_t part = 0; part < parts; ++part) {
+    const int64_t first = samples * part / parts;
+    const int64_t count = samples * (part + 1) / parts - first;
+    const auto rows = [&](const Tensor& all) { return all.narrow(0, first, std::max<int64_t>(count, 1)); };
+    const double share = static_cast<double>(count) / static_cast<double>(samples);
+    losses.emplace_back(model.loss({rows(batch.inputs), rows(batch.targets)}) * share).backward();
   }
   return stack(losses).detach().sum();
 }

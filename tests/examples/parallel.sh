@@ -24,6 +24,12 @@ logs=(two6/events.out.tfevents.*)
 [[ ${#logs[@]} == 1 ]]
 
 for _ in {1..100}; do echo 'abcdef'; done >text.txt
+# One rank has a single sample for its two parts.
+small=("$bin/gpt" --device cpu --data text.txt --layers 1 --heads 2 --width 16 --length 8 --tokens 0 --steps 5 --batch-size 3)
+"${small[@]}" --out whole
+mpirun -n 2 "${small[@]}" --accumulate 2 --out parts
+metric parts val_loss "(x - $(awk '$1 == "\"val_loss\":" { print $2 + 0 }' whole/metrics.json))^2 < 1e-8"
+
 gpt=("$bin/gpt" --device cpu --data text.txt --layers 2 --heads 2 --width 16 --length 8 --tokens 0 --layerdrop 0.2 --out job)
 mpirun -n 2 "${gpt[@]}" --steps 100000000 --save-every 0 >shown 2>&1 &
 job=$!
