@@ -27,7 +27,7 @@ from parity_ops import OPS, Op
 
 DRIVER = Path(__file__).resolve().parent.parent / "build" / "bin" / "heddle-parity"
 
-# The rows of "Differences from PyTorch" in docs/tensors.md, each with patterns for the lines that it explains.
+# The rows of "Deliberate differences" in docs/pytorch.md, each with patterns for the lines that it explains.
 DOCUMENTED = {
     "dtypes and derivatives that PyTorch lacks": [r"PyTorch refuses: (backward|.*(not implemented for|LongTensor|Integral))"],
     "mixed dtypes": [

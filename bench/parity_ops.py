@@ -1,6 +1,6 @@
 """The table of parity.py: for each op, what PyTorch computes and how its arguments are drawn.
 
-Where docs/tensors.md gives another value than PyTorch's, the function here computes that value, with a comment.
+Where docs/pytorch.md gives another value than PyTorch's, the function here computes that value, with a comment.
 """
 
 import math
