@@ -18,6 +18,8 @@ target_compile_definitions(test_support PUBLIC HEDDLE_SOURCE_DIR="${PROJECT_SOUR
 add_library(fuzz_source OBJECT EXCLUDE_FROM_ALL fuzz/parsers.cpp)
 target_link_libraries(fuzz_source PRIVATE test_support)
 
+add_subdirectory(docs)
+
 # Each program runs on the CPU, on the simulated GPU at small sizes, and on a real GPU if there is one.
 foreach(folder tensor autograd backends nn cuda)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
