@@ -66,8 +66,8 @@ void nest(const Shape& shape, int dim, bool cut, const std::string*& cell, std::
     return;
   }
   const int below = shape.size() - dim - 1;
-  const std::string separator =
-      below == 0 ? ", " : "," + std::string(below, '\n') + std::string(kIndent + dim + 1, ' ');
+  std::string separator = ",";
+  separator.append(below, '\n').append(below == 0 ? 1 : kIndent + dim + 1, ' ');
   text += '[';
   for (int64_t i = 0; i < shape[dim]; ++i) {
     if (i > 0) text += separator;

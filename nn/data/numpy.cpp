@@ -184,7 +184,7 @@ Tensor load_npy(const std::string& path) {
   Tensor tensor = read_array(file.size(), read, "load_npy: " + path);
   if (tensor.defined()) return tensor;
   data::refuse_pickle("load_npy", path, "an array of pickled objects",
-                      "import numpy as np; a = np.load({0}, allow_pickle=True).tolist(); "s + data::kSaveAsNpz,
+                      "import numpy as np; a = np.load({0}, allow_pickle=True).tolist(); "s.append(data::kSaveAsNpz),
                       "-plain.npz");
 }
 
