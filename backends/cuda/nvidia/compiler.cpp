@@ -60,7 +60,7 @@ class Compiler {
     for (const Header& header : kHeaders) {
       names_.push_back(header.name);
       texts_.push_back(header.text);
-      key_ += " " + checksum(header.text);
+      key_ += message(" {}", checksum(header.text));
     }
   }
 
