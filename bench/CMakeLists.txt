@@ -5,9 +5,11 @@ target_compile_definitions(heddle-bench PRIVATE HEDDLE_WORKLOADS="${CMAKE_CURREN
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1) # CLI11 is slow to optimise
 
 # Heddle's side of the scripts here. They only call the library, so optimising them would gain nothing.
-foreach(name attention_outputs parity transformer_outputs transport_outputs word2vec_step)
+add_library(bench_ops STATIC ops.cpp)
+target_link_libraries(bench_ops PUBLIC heddle nlohmann_json::nlohmann_json fmt::fmt)
+target_compile_options(bench_ops PUBLIC -O0)
+foreach(name attention_outputs parity transformer_outputs transport_outputs wide word2vec_step)
   string(REPLACE _ - program heddle-${name})
   add_executable(${program} ${name}.cpp)
-  target_link_libraries(${program} PRIVATE heddle nlohmann_json::nlohmann_json fmt::fmt)
-  target_compile_options(${program} PRIVATE -O0)
+  target_link_libraries(${program} PRIVATE bench_ops)
 endforeach()
