@@ -2,7 +2,7 @@
 """Time each op family, layer, optimizer and attention variant beside PyTorch, and list them from the worst ratio up.
 
 Each row has three sizes, which the seed draws, and is timed forward alone and with its backward pass.
-Exits 1 if a row is under 0.9x, or the geometric mean is under 1.5x.
+Rows go to standard error as they are timed. Exits 1 if a row is under 0.9x, or the geometric mean is under 1.5x.
 """
 
 import argparse
@@ -109,6 +109,7 @@ def main() -> int:
                     steps = (pytorch_step(row, peer, backward, flags.device) for peer in row.peers)
                     theirs = min(measure(partial(seconds_for, step, device=flags.device), flags.seconds) for step in steps)
                     table.append((theirs / ours, f"{1e6 * ours:12.1f}{1e6 * theirs:12.1f}  {name:58}{row.shapes()}"))
+                    print(f"{table[-1][0]:6.2f}x{table[-1][1]}", file=sys.stderr)
 
     print(f"{'ratio':>7}{'Heddle µs':>12}{'PyTorch µs':>12}")
     for ratio, line in sorted(table):

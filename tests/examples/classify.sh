@@ -13,6 +13,11 @@ metric one test_accuracy 'x == 1'
 printf '\xef\xbb\xbfThe DOG ran!\r\n\n这猫 sat' | "$bin/classify" --from one >answers
 diff <(cut -d ' ' -f 1 answers) <(printf 'canine\n\nfeline\n')
 
+# The variant is part of the saved model.
+"$bin/classify" --data pets.csv "${small[@]}" --attention linformer:rank=4 --out variant
+metric variant test_accuracy 'x == 1'
+[[ $(echo 'the dog ran' | "$bin/classify" --from variant) == canine* ]]
+
 # There are 18 tokens, and the place of a word leaves three or four.
 "$bin/classify" --data pets.csv "${small[@]}" --pretrain 20 --steps 200 --out masked
 metric masked train_loss 'x < 1.6'
