@@ -10,7 +10,8 @@
 namespace heddle::cpu {
 namespace {
 
-constexpr int64_t kLine = 64;  // bytes
+constexpr int64_t kLine = 64;               // bytes
+constexpr int64_t kBeyondCache = 64 << 10;  // elements
 
 // A step of this op copies its operand into a register of its own, and spreads a uniform one.
 constexpr Op kCopy = Op::slope;
@@ -20,11 +21,45 @@ bool is_native(const Operand& operand) {
          operand.layout.strides.back() == 1;
 }
 
-// The offset of elements [start, start + size) if they are one run of the last dimension, and otherwise -1.
-int64_t run_offset(const Layout& layout, int64_t start, int64_t size) {
-  if (layout.shape.size() == 1) return start;
+// Whether elements [start, start + size) are one run of the last dimension.
+bool is_one_run(const Layout& layout, int64_t start, int64_t size) {
   const int64_t length = layout.shape.back();
-  return size <= length && start % length + size <= length ? layout.offset_of(start) : -1;
+  return (layout.shape.size() == 1 ? start : start % length) + size <= length;
+}
+
+// Only the first and last steps of a tile touch memory, so the processor's own prefetching stalls between them. This
+// asks for the lines of a later tile, a share of them before each step.
+class Lookahead {
+ public:
+  void follow(const std::byte* tile, int64_t bytes, int64_t share) {
+    if (count_ < std::ssize(streams_)) streams_[count_++] = {tile, bytes, share};
+  }
+  void ask_for_a_share() {
+    for (auto& [first, left, share] : std::span(streams_).first(count_)) {
+      const std::byte* line = first;
+      for (const std::byte* end = line + std::min(left, share); line < end; line += kLine) __builtin_prefetch(line);
+      left -= line - std::exchange(first, line);
+    }
+  }
+
+ private:
+  struct Stream {
+    const std::byte* first;
+    int64_t left, share;  // bytes
+  };
+
+  std::array<Stream, 8> streams_;
+  int count_ = 0;
+};
+
+// Whether a program only ever converts this input to f32.
+bool is_read_as_f32(const Program& program, int place) {
+  const auto reads_otherwise = [&](const Instruction& other) {
+    const auto* end = other.operands.begin() + operand_count(other.op);
+    return std::find(other.operands.begin(), end, place) != end && (other.op != Op::cast || other.dtype != DType::f32);
+  };
+  return std::none_of(program.code.begin(), program.code.end(), reads_otherwise) &&
+         std::count(program.outputs.begin(), program.outputs.end(), place) == 0;
 }
 
 // Repeats the first `have` bytes until there are `want`.
@@ -48,6 +83,10 @@ Interpreter::Interpreter(const Launch& launch, int64_t size) : launch_(launch), 
   std::vector<int> value_of;
   for (Instruction instruction : program.code) {
     for (int k = 0; k < operand_count(instruction.op); ++k) instruction.operands[k] = value_of[instruction.operands[k]];
+    // Pixels go straight into floats, and not by way of a register that is eight times their width.
+    if (instruction.op == Op::input && instruction.dtype == DType::u8 &&
+        is_read_as_f32(program, static_cast<int>(value_of.size())))
+      instruction.dtype = DType::f32;
     value_of.push_back(translate(instruction));
   }
   const bool folded = std::holds_alternative<kind::Reduce>(launch.kind);
@@ -60,6 +99,14 @@ Interpreter::Interpreter(const Launch& launch, int64_t size) : launch_(launch), 
     add_output(launch.outputs[k], value_of[program.outputs[k]], launch.outputs.size() == 1);
   }
   assign_registers();
+  for (auto* transfers : {&inputs_, &outputs_}) {
+    for (Transfer& transfer : *transfers) {
+      const Operand& operand = *transfer.operand;
+      if (size >= kBeyondCache && operand.buffer != Operand::kCounting && operand.layout.strides.back() == 1 &&
+          !operand.layout.is_broadcast())
+        transfer.share = ceil_div(kTile * size_of(operand.dtype), std::ssize(steps_) + 1);
+    }
+  }
   cost_ += std::ssize(inputs_) + std::ssize(outputs_);
 }
 
@@ -157,9 +204,10 @@ void Interpreter::assign_registers() {
   }
 }
 
-Interpreter::Run::Run(const Interpreter& interpreter, const Frame& frame)
+Interpreter::Run::Run(const Interpreter& interpreter, const Frame& frame, int64_t row)
     : code_(interpreter),
       frame_(frame),
+      ahead_(round_up(4 * kTile, row)),
       memory_(scratch<std::byte>(Scratch::registers, code_.bytes_)),
       at_(reinterpret_cast<void**>(memory_)) {
   for (int value = 0; value < std::ssize(code_.values_); ++value) at_[value] = home(value);
@@ -193,17 +241,26 @@ void Interpreter::Run::fetch(const Transfer& input, int64_t start, int64_t size)
   if (operand.buffer == Operand::kCounting) {
     code_.loops_.count(frame_.offsets[operand.offset], operand.layout, start, size, static_cast<int64_t*>(to));
   } else {
-    code_.loops_.load(operand.dtype, frame_.data(operand), operand.layout, start, size, to);
+    const bool to_f32 = code_.values_[input.value].dtype == DType::f32;
+    code_.loops_.load(operand.dtype, frame_.data(operand), operand.layout, start, size, to, to_f32);
   }
 }
 
 const void* Interpreter::Run::tile(int64_t start, int64_t size, const float* product) {
-  // Loops run to the end of a block, so a ragged tile goes through registers and leaves its neighbours alone.
-  const bool whole_blocks = size % kBlock == 0 || code_.steps_.empty();
+  // Loops run to the end of a block, so if anything is stored, a ragged tile goes through registers and leaves its
+  // neighbours alone.
+  const int64_t touched = code_.steps_.empty() ? size : round_up(size, kBlock);
+  const bool harmless = touched == size || code_.outputs_.empty();
+  Lookahead ahead;
   const auto own_memory = [&](const Transfer& transfer) -> void* {
     const Operand& operand = *transfer.operand;
-    const int64_t offset = transfer.in_place && whole_blocks ? run_offset(operand.layout, start, size) : -1;
-    return offset < 0 ? nullptr : frame_.data(operand) + offset * size_of(operand.dtype);
+    const bool usable = transfer.in_place && harmless && is_one_run(operand.layout, start, touched);
+    if (!usable && transfer.share == 0) return nullptr;
+    const int64_t width = size_of(operand.dtype);
+    std::byte* memory =
+        frame_.data(operand) + (operand.layout.shape.size() == 1 ? start : operand.layout.offset_of(start)) * width;
+    if (transfer.share > 0) ahead.follow(memory + ahead_ * width, size * width, transfer.share);
+    return usable ? memory : nullptr;
   };
   if (code_.product_ >= 0) at_[code_.product_] = const_cast<float*>(product);
   for (const Transfer& input : code_.inputs_) {
@@ -220,7 +277,11 @@ const void* Interpreter::Run::tile(int64_t start, int64_t size, const float* pro
     else if (output.in_place)
       at_[output.value] = home(output.value);
   }
-  for (const Step& step : code_.steps_) execute(step, size);
+  for (const Step& step : code_.steps_) {
+    ahead.ask_for_a_share();
+    execute(step, size);
+  }
+  ahead.ask_for_a_share();
   for (const Transfer& output : code_.outputs_) {
     if (output.in_place && at_[output.value] != home(output.value)) continue;
     const Operand& operand = *output.operand;

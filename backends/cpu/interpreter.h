@@ -26,7 +26,8 @@ class Interpreter {
   // One thread's use of it in one run.
   class Run {
    public:
-    Run(const Interpreter& interpreter, const Frame& frame);
+    // If it goes down a strip of columns, `row` is the length of the whole row.
+    Run(const Interpreter& interpreter, const Frame& frame, int64_t row = 1);
 
     // Computes and stores elements [start, start + size), and returns output 0 in its register dtype. The size is at
     // most kTile. `product` is the matrix product's part of the tile, and must be readable to the end of a block.
@@ -42,6 +43,7 @@ class Interpreter {
 
     const Interpreter& code_;
     const Frame& frame_;
+    int64_t ahead_;  // how far on the elements that it prefetches are
     std::byte* memory_;
     void** at_;  // where each value is in this tile: its register, or the tensor's own memory
   };
@@ -62,6 +64,7 @@ class Interpreter {
     int value;
     int64_t period = 0;     // of an input that repeats a short row, which is then laid out once a run
     bool in_place = false;  // a run of elements that is dense in memory can serve as the register
+    int64_t share = 0;      // bytes to prefetch before each step, if it is large and is walked in order
   };
 
   int translate(Instruction instruction);

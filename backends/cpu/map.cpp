@@ -1,23 +1,55 @@
-// The map kernel: the interpreter, shared out by tiles.
+// The map kernel: the interpreter, shared out by tiles. Two kinds of plain copy go round it.
 #include <heddle/backends/cpu/interpreter.h>
 #include <heddle/backends/cpu/kernels.h>
 #include <heddle/backends/cpu/pool.h>
 #include <heddle/backends/cpu/simd/product.h>
+
+#include <cstring>
+#include <numeric>
 
 namespace heddle::cpu {
 namespace {
 
 constexpr int64_t kSquare = 64;
 
-// A plain copy that swaps the last two dimensions, as between NCHW and channels-last. Element by element, it would use
+bool is_copy(const Launch& launch) {
+  const std::vector<Instruction>& code = launch.program->code;
+  return code.size() == 1 && code[0].op == Op::input && launch.inputs.size() == 1 && launch.outputs.size() == 1 &&
+         launch.inputs[0].buffer != Operand::kCounting && launch.inputs[0].dtype == launch.outputs[0].dtype;
+}
+
+// How many elements at a time lie side by side in both operands.
+int64_t common_run(const Launch& launch) {
+  const Layout& from = launch.inputs[0].layout;
+  const Layout& to = launch.outputs[0].layout;
+  return from.strides.back() == 1 && to.strides.back() == 1 ? std::gcd(from.shape.back(), to.shape.back()) : 1;
+}
+
+// The C library can fill a cache line without reading it first.
+Kernel copy_of_runs(const Launch& launch) {
+  const int64_t size = launch.outputs[0].shape().numel();
+  return [&launch, size, run = common_run(launch), tasks = tasks_for(size / 2)](const Frame& frame) {
+    const Operand& from = launch.inputs[0];
+    const Operand& to = launch.outputs[0];
+    const int64_t width = size_of(to.dtype);
+    parallel_ranges(size, tasks, [&](int64_t first, int64_t last) {
+      for (int64_t count = 0; first < last; first += count) {
+        count = std::min(run - first % run, last - first);
+        std::memmove(frame.data(to) + to.layout.offset_of(first) * width,
+                     frame.data(from) + from.layout.offset_of(first) * width, count * width);
+      }
+    });
+  };
+}
+
+// A copy that swaps the last two dimensions, as between NCHW and channels-last. Element by element, it would use
 // one float of each cache line that it reads.
 bool is_transposition(const Launch& launch) {
-  if (launch.program->code.size() != 1 || launch.inputs.size() != 1 || launch.outputs.size() != 1) return false;
   const Operand& from = launch.inputs[0];
   const Operand& to = launch.outputs[0];
   const int rank = from.shape().size();
-  return from.dtype == DType::f32 && to.dtype == DType::f32 && to.layout.is_contiguous() && rank >= 2 &&
-         from.layout.strides[rank - 2] == 1 && std::min(from.shape()[rank - 2], from.shape().back()) >= 8;
+  return to.dtype == DType::f32 && to.layout.is_contiguous() && rank >= 2 && from.layout.strides[rank - 2] == 1 &&
+         std::min(from.shape()[rank - 2], from.shape().back()) >= 8;
 }
 
 Kernel transposition(const Launch& launch) {
@@ -41,7 +73,8 @@ Kernel transposition(const Launch& launch) {
 }  // namespace
 
 Kernel prepare(const kind::Map& /*map*/, const Launch& launch) {
-  if (is_transposition(launch)) return transposition(launch);
+  if (is_copy(launch) && common_run(launch) >= kSquare) return copy_of_runs(launch);
+  if (is_copy(launch) && is_transposition(launch)) return transposition(launch);
   const int64_t size = launch.outputs[0].shape().numel();
   Interpreter interpreter(launch, size);
   const int64_t tasks = tasks_for(size * interpreter.cost() / 4);

@@ -104,7 +104,7 @@ class Multiplication {
   void run_floats(const Frame& frame) const {
     for_blocks([&](const Block& block) {
       std::optional<Interpreter::Run> run;
-      if (epilogue_) run.emplace(*epilogue_, frame);
+      if (epilogue_) run.emplace(*epilogue_, frame, columns_);
       if (method_ == Method::tiles) return by_tiles(frame, block, run);
       float* c = run ? scratch(Scratch::result, block.rows * block.columns + kBlock) : result<float>(frame, block);
       const int64_t c_row = run ? block.columns : columns_;

@@ -42,7 +42,7 @@ class Reduction {
     T* totals = direct ? frame.data<T>(output) : scratch<T>(Scratch::partials, chunks_ * results);
 
     parallel_ranges(ceil_div(reduce_.outer, slabs_) * chunks_ * strips_, tasks_, [&](int64_t first, int64_t last) {
-      Interpreter::Run run(interpreter_, frame);
+      Interpreter::Run run(interpreter_, frame, strips_ > 1 ? reduce_.inner : 1);
       for (int64_t unit = first; unit < last; ++unit) {
         const int64_t column = unit % strips_ * strip_;
         const int64_t chunk = unit / strips_ % chunks_;

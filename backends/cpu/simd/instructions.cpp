@@ -259,26 +259,32 @@ HWY_INLINE To converted(const From& value) {
 template <class To, class From>
 HWY_INLINE void copy_run(const From* from, int64_t from_stride, To* to, int64_t to_stride, int64_t length) {
   if constexpr (std::is_same_v<To, float> && std::is_same_v<From, float>) {
-    if (to_stride == 1 && from_stride <= 1) {
+    if (to_stride == 1 && from_stride == -1) return void(std::reverse_copy(from + 1 - length, from + 1, to));
+    if (to_stride == 1 && (from_stride == 0 || from_stride == 1)) {
       const Vector same = splat(*from);
       return for_vectors(length, [&](int64_t i, int64_t n)
                                      HEDDLE_INLINE { store(from_stride == 0 ? same : load(from + i, n), to + i, n); });
     }
   }
-  if (from_stride == 1 && to_stride == 1) {
+  if (std::is_same_v<To, From> && from_stride == 0 && to_stride == 1) {
+    std::fill_n(to, length, converted<To>(*from));
+  } else if (from_stride == 1 && to_stride == 1) {
     for (int64_t i = 0; i < length; ++i) to[i] = converted<To>(from[i]);
   } else {
     for (int64_t i = 0; i < length; ++i) to[i * to_stride] = converted<To>(from[i * from_stride]);
   }
 }
 
-void load_tile(DType dtype, const void* memory, const Layout& layout, int64_t start, int64_t size, void* out) {
-  with_types(dtype, [&]<class Stored, class Held>(Stored*, Held*) HEDDLE_INLINE {
+void load_tile(DType dtype, const void* memory, const Layout& layout, int64_t start, int64_t size, void* out,
+               bool to_f32) {
+  const auto copy = [&]<class Stored, class Held>(Stored*, Held*) HEDDLE_INLINE {
     for_runs(layout, start, size, [&](int64_t offset, int64_t done, int64_t length) HEDDLE_INLINE {
       copy_run(static_cast<const Stored*>(memory) + offset, layout.strides.back(), static_cast<Held*>(out) + done, 1,
                length);
     });
-  });
+  };
+  if (dtype == DType::u8 && to_f32) return copy(static_cast<std::uint8_t*>(nullptr), static_cast<float*>(nullptr));
+  with_types(dtype, copy);
 }
 
 void store_tile(DType dtype, const void* in, const Layout& layout, int64_t start, int64_t size, void* memory) {

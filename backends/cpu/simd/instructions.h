@@ -24,8 +24,9 @@ struct InstructionLoops {
   // `dtype` is the instruction's, and `operand` the register dtype of its last operand. Null if there is no such loop.
   Loop (*loop_for)(Op op, DType dtype, DType operand);
 
-  // Move elements [start, start + size) of a layout between memory and a register.
-  void (*load)(DType dtype, const void* memory, const Layout& layout, int64_t start, int64_t size, void* out);
+  // Move elements [start, start + size) of a layout between memory and a register. A u8 may go into one of f32.
+  void (*load)(DType dtype, const void* memory, const Layout& layout, int64_t start, int64_t size, void* out,
+               bool to_f32);
   void (*store)(DType dtype, const void* in, const Layout& layout, int64_t start, int64_t size, void* memory);
   // The same for a counting buffer.
   void (*count)(int64_t offset, const Layout& layout, int64_t start, int64_t size, int64_t* out);
