@@ -7,7 +7,8 @@
 
 namespace heddle {
 
-// Element (i, j, ...) lies i * strides[0] + j * strides[1] + ... elements from the first. No stride is negative.
+// Element (i, j, ...) lies i * strides[0] + j * strides[1] + ... elements from the first.
+// No stride is negative in a tensor that an op returns. One may be in a map's input, which is then read backwards.
 struct Layout {
   Shape shape;
   Shape strides;

@@ -14,6 +14,9 @@ std::span<int> operands_of(Instruction& instruction) {
 }  // namespace
 
 int Program::append(const Instruction& instruction) {
+  // |-x| is |x|, so softplus(x) and softplus(-x) share their logarithm.
+  if (instruction.op == Op::abs && is_floating(instruction.dtype) && code[instruction.operands[0]].op == Op::neg)
+    return append({.op = Op::abs, .dtype = instruction.dtype, .operands = code[instruction.operands[0]].operands});
   // Programs are short, so a search is the simplest way to compute each value once.
   const auto same = std::find(code.begin(), code.end(), instruction);
   if (same != code.end()) return static_cast<int>(same - code.begin());

@@ -142,20 +142,25 @@ Tensor embedding(const Tensor& indices, const Tensor& table, std::optional<int64
 
 Tensor one_hot(const Tensor& indices, int64_t classes) {
   require(classes > 0, "one_hot: there must be classes, not {}", classes);
-  const Tensor all = arange(classes, indices.device());
-  return (select_slices("one_hot", all, 0, indices).unsqueeze(-1) == all).to(DType::i64);
+  const Tensor places = as_indices("one_hot", indices).unsqueeze(-1);
+  const Tensor marks = ones({}, places.options()).expand(places.shape());
+  return scatter("one_hot", indices.shape() + Shape{classes}, indices.dim(), places, marks);
 }
 
 Tensor flip(const Tensor& x, const Dims& dims) {
-  Tensor result = x;
+  Layout backwards = x.layout();
+  int64_t last = x.offset();
   Dims flipped;
   for (const int64_t dim : dims) {
     const int d = wrap_dim("flip", dim, x.dim());
     require(!flipped.contains(d), "flip: dimension {} is listed twice", dim);
     flipped.push_back(d);
-    result = select_slices("flip", result, d, arange(x.size(d) - 1, -1, -1, x.device()));
+    last += std::max<int64_t>(x.size(d) - 1, 0) * backwards.strides[d];
+    backwards.strides[d] *= -1;
   }
-  return result;
+  Tensor result = Tensor::allocate_as(Layout::dense(x.shape(), x.layout().memory_order()), x.options());
+  enqueue_copy("flip", result, x.alias(backwards, last));
+  return with_gradient("flip", std::move(result), {x}, {}, [dims](Backward& b) { b.give(0, flip(b.grad(), dims)); });
 }
 
 }  // namespace heddle

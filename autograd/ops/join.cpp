@@ -132,10 +132,15 @@ Tensor repeat(const Tensor& x, const Shape& times) {
   times.checked_numel("repeat");
   Tensor result = x;
   while (result.dim() < times.size()) result = result.unsqueeze(0);
-  for (int d = 0; d < times.size(); ++d) {
-    if (times[d] != 1) result = result.unsqueeze(d).expand(result.shape().inserting(d, times[d])).flatten(d, d + 1);
+  // Each repeat is a broadcast dimension, so that one copy makes all that fit.
+  Shape joined = result.shape();
+  for (int d = times.size() - 1; d >= 0; --d) {
+    if (times[d] == 1) continue;
+    if (result.dim() == Shape::kMaxRank) result = result.reshape(joined);
+    result = result.unsqueeze(d).expand(result.shape().inserting(d, times[d]));
+    joined[d] *= times[d];
   }
-  return result.clone();
+  return (result.is_contiguous() ? result.clone() : result.contiguous()).reshape(joined);
 }
 
 Tensor repeat_interleave(const Tensor& x, int64_t times, int64_t dim) {
@@ -145,9 +150,10 @@ Tensor repeat_interleave(const Tensor& x, int64_t times, int64_t dim) {
 }
 
 Tensor roll(const Tensor& x, int64_t shift, int64_t dim) {
-  const int64_t size = std::max<int64_t>(size_along("roll", x, dim), 1);
-  const int64_t cut = size - (shift % size + size) % size;
-  return cat({x.slice(dim, cut), x.slice(dim, 0, cut)}, dim);
+  const int64_t size = size_along("roll", x, dim);
+  const int64_t moved = size > 0 ? (shift % size + size) % size : 0;
+  const std::vector<Tensor> parts = split(x, {size - moved, moved}, dim);
+  return cat({parts[1], parts[0]}, dim);
 }
 
 }  // namespace heddle

@@ -23,9 +23,14 @@ Expr truth(const Expr& x) {
   return x;
 }
 
-// x keeps its whole gradient at the bound, and a bound of NaN shows in the result.
-Expr at_least(const Expr& x, const Expr& low) { return where(x < low || isnan(low), low, x); }
-Expr at_most(const Expr& x, const Expr& high) { return where(x > high || isnan(high), high, x); }
+// x keeps its whole gradient at the bound, and a bound of NaN shows in the result. A bound that is a host number has no
+// gradient, so the value can be one instruction.
+Expr bounded(const Expr& x, const Expr& bound, const Expr& past, const Expr& value) {
+  const Expr replaced = past || isnan(bound);
+  return bound.weak() ? with_slope(value, x, !replaced) : where(replaced, bound, x);
+}
+Expr at_least(const Expr& x, const Expr& low) { return bounded(x, low, x < low, maximum(low, x)); }
+Expr at_most(const Expr& x, const Expr& high) { return bounded(x, high, x > high, minimum(high, x)); }
 
 // A result within rounding of a whole number becomes that number, so that log2(8) is 3 and not just under it.
 Expr log_to_base(const Expr& x, double log_of_base) {
@@ -34,10 +39,13 @@ Expr log_to_base(const Expr& x, double log_of_base) {
   return with_slope(where(abs(y - round(y)) <= abs(y) * rounding, round(y), y), y, 1);
 }
 
-// For each element of the last two dimensions: its column and its row.
-std::pair<Tensor, Tensor> columns_and_rows(const char* op, const Tensor& x) {
+// The mask is one line with a place for each diagonal, which each row reads from one place further back.
+Tensor triangle(const char* op, const Tensor& x, int64_t last_kept, bool lower) {
   require(x.dim() >= 2, "{}: shape {} is not a matrix", op, x.shape());
-  return {Tensor::counting({x.size(-1)}, x.device()), Tensor::counting({x.size(-2), 1}, x.device())};
+  const int64_t rows = x.size(-2);
+  const Tensor diagonals = Tensor::counting({rows + x.size(-1)}, x.device()) - rows;
+  const Tensor dropped = lower ? diagonals > last_kept : diagonals < last_kept;
+  return masked_fill(x, dropped.alias({{rows, x.size(-1)}, {-1, 1}}, rows), 0);
 }
 
 }  // namespace
@@ -179,14 +187,8 @@ Tensor clamp_max(const Tensor& x, TensorOrScalar high) {
       "clamp_max", [](Expr x, Expr high) { return at_most(x, high); }, x, high);
 }
 
-Tensor tril(const Tensor& x, int64_t diagonal) {
-  const auto [column, row] = columns_and_rows("tril", x);
-  return masked_fill(x, column - row > diagonal, 0);
-}
-Tensor triu(const Tensor& x, int64_t diagonal) {
-  const auto [column, row] = columns_and_rows("triu", x);
-  return masked_fill(x, column - row < diagonal, 0);
-}
+Tensor tril(const Tensor& x, int64_t diagonal) { return triangle("tril", x, diagonal, true); }
+Tensor triu(const Tensor& x, int64_t diagonal) { return triangle("triu", x, diagonal, false); }
 
 Tensor abs(const Tensor& x) {
   return pointwise(

@@ -33,7 +33,11 @@ Tensor fused(const char* op, const Tensor& x, const kind::Pool& pool, const Shap
 }
 
 Tensor fold_windows(const char* op, const Tensor& x, const kind::Pool& pool, const Shape& shape) {
-  return supports(pool, x) ? fused(op, channels_last(x), pool, shape) : definition(x, pool, shape);
+  if (!supports(pool, x)) return definition(x, pool, shape);
+  // The kernels work on many channels at once. Images that have few serve as the channels of one.
+  if (x.size(1) > 2 || x.size(0) == 1) return fused(op, channels_last(x), pool, shape);
+  const Tensor planes = channels_last(x.flatten(0, 1).unsqueeze(0));
+  return channels_last(fused(op, planes, pool, {1, planes.size(1), shape[2], shape[3]}).reshape(shape));
 }
 
 Tensor pool_images(const char* op, const Tensor& x, Size2 kernel, const PoolOptions& options, bool max) {

@@ -52,6 +52,16 @@ class Axes {
 Tensor fold(const char* name, Fold how, const Tensor& x, Axes axes, bool keepdim, DType dtype) {
   const Shape& shape = x.shape();
   const Dims in_memory = x.layout().memory_order();
+  // Folded dimensions on both sides of a kept one would be read out of order, so the innermost are folded first.
+  Dims innermost;
+  for (int i = in_memory.size() - 1; i >= 0 && (axes.has(in_memory[i]) || shape[in_memory[i]] == 1); --i)
+    innermost.push_back(in_memory[i]);
+  const Axes first(name, x, innermost);
+  if (!innermost.empty() && first.length(shape) >= 32 && first.length(shape) < axes.length(shape)) {
+    const Tensor partial = fold(name, how, x, first, true, is_floating(dtype) ? widened(dtype) : dtype);
+    return fold(name, how, partial, axes, keepdim, dtype);
+  }
+
   int inner_start = in_memory.size();
   while (inner_start > 0 && (!axes.has(in_memory[inner_start - 1]) || shape[in_memory[inner_start - 1]] == 1))
     --inner_start;

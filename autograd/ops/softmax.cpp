@@ -13,8 +13,8 @@ Tensor definition(const Tensor& x, int dim, bool take_log) {
   return take_log ? shifted - log(terms.sum(dim, true)) : terms / terms.sum(dim, true);
 }
 
-Tensor gradient(const Tensor& y, const Tensor& dy, bool take_log) {
-  return take_log ? dy - exp(y) * dy.sum(-1, true) : y * (dy - (dy * y).sum(-1, true));
+Tensor gradient(const Tensor& y, const Tensor& dy, int dim, bool take_log) {
+  return take_log ? dy - exp(y) * dy.sum(dim, true) : y * (dy - (dy * y).sum(dim, true));
 }
 
 Tensor normalize(const char* op, const Tensor& x, int64_t dim, bool take_log) {
@@ -25,12 +25,12 @@ Tensor normalize(const char* op, const Tensor& x, int64_t dim, bool take_log) {
   if (!supports(forward, x)) {
     return x.dtype() == DType::bf16 ? normalize(op, widen(x), d, take_log).to(x.dtype()) : definition(x, d, take_log);
   }
-  if (d != x.dim() - 1) return definition(x, d, take_log);
 
-  const Tensor y = Tensor::allocate(x.shape(), x.options());
-  enqueue(op, forward, {x.contiguous()}, {&y, 1});
-  return with_gradient(op, y, {&x, 1}, {&y, 1}, [op, take_log](Backward& b) {
-    if (b.recorded()) return b.give(0, gradient(b.saved(0), b.grad(), take_log));
+  const bool rows = d == x.dim() - 1;
+  const Tensor y = rows ? Tensor::allocate(x.shape(), x.options()) : definition(x.detach(), d, take_log);
+  if (rows) enqueue(op, forward, {x.contiguous()}, {&y, 1});
+  return with_gradient(op, y, {&x, 1}, {&y, 1}, [op, d, rows, take_log](Backward& b) {
+    if (b.recorded() || !rows) return b.give(0, gradient(b.saved(0), b.grad(), d, take_log));
     const Tensor dx = Tensor::allocate(b.shape(0), b.grad().options());
     enqueue(op, kind::Softmax{Pass::input_gradient, take_log}, {b.saved(0), b.grad().contiguous()}, {&dx, 1});
     b.give(0, dx);

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <tuple>
 
 namespace heddle::cpu {
 namespace {
@@ -47,66 +48,91 @@ class Rows {
     for (int64_t i = 0; i < std::min(length, 16 * kLine); i += kLine) __builtin_prefetch(first + i);
   }
 
+  // Calls body(place in the indexed tensor, place in the plain one). Rows that cross the indexed dimension go a strip
+  // at a time, so that the columns that they reach stay in the second cache. If it `adds`, elements that may share a
+  // place go to one task, in the index's order, so that no sum depends on timing.
+  template <class Body>
+  void each_element(const Launch& launch, const Frame& frame, bool adds, const Body& body) const {
+    const auto* index = frame.data<int64_t>(launch.inputs[1]);
+    const int64_t tasks = tasks_for(count * length * 4);
+    const bool crosses = steps[1] != 0;
+    const int64_t widest = std::min(ceil_div(kCachedElements, limit), adds ? ceil_div(length, tasks) : length);
+    const int64_t strip = crosses ? round_up(widest, 32) : length;
+    const int64_t together = adds && crosses ? count : 1;
+    parallel_ranges(ceil_div(length, strip) * count / together, tasks, [&](int64_t first, int64_t last) {
+      // Copies, which the compiler need not read again after each store.
+      const auto [step, size, far, take] = std::tuple(steps, limit, jump, body);
+      for (int64_t unit = first * together; unit < last * together; ++unit) {
+        const auto at = start(unit % count);
+        for (int64_t i = unit / count * strip, end = std::min(i + strip, length); i < end; ++i) {
+          const int64_t place = frame.checked_index(launch, index[at[0] + i * step[0]], size);
+          take(at[1] + i * step[1] + place * far, at[2] + i * step[2]);
+        }
+      }
+    });
+  }
+
   int64_t limit, jump;  // the size and the stride of the indexed dimension
   int64_t count = 0, length = 1;
   std::array<int64_t, 3> steps{};
   bool whole = false;  // a row has one index and is dense on both sides, as in an embedding
 
  private:
+  static constexpr int64_t kCachedElements = 128 << 10;
+
   std::array<Layout, 3> starts_;
 };
 
 template <class Bits>
 Kernel gather_elements(const Launch& launch, const Rows& rows) {
-  return [&launch, rows, tasks = tasks_for(rows.count * rows.length * (rows.whole ? 1 : 4))](const Frame& frame) {
+  return [&launch, rows, tasks = tasks_for(rows.count * rows.length)](const Frame& frame) {
     const auto* source = frame.data<Bits>(launch.inputs[0]);
     const auto* index = frame.data<int64_t>(launch.inputs[1]);
     auto* result = frame.data<Bits>(launch.outputs[0]);
+    if (!rows.whole) {
+      return rows.each_element(launch, frame, false, [=](int64_t place, int64_t own) { result[own] = source[place]; });
+    }
     parallel_ranges(rows.count, tasks, [&](int64_t first, int64_t last) {
       for (int64_t row = first; row < last; ++row) {
         const auto at = rows.start(row);
-        const auto place = [&](int64_t i) {
-          return source + at[1] + i * rows.steps[1] +
-                 frame.checked_index(launch, index[at[0] + i * rows.steps[0]], rows.limit) * rows.jump;
-        };
-        if (rows.whole) rows.prefetch_after(row, index, source);
-        if (rows.whole) std::copy_n(place(0), rows.length, result + at[2]);
-        for (int64_t i = 0; !rows.whole && i < rows.length; ++i) result[at[2] + i] = *place(i);
+        rows.prefetch_after(row, index, source);
+        std::copy_n(source + at[1] + frame.checked_index(launch, index[at[0]], rows.limit) * rows.jump, rows.length,
+                    result + at[2]);
       }
     });
   };
 }
 
-// Each task owns a range of the result and adds what falls in it, in the index's order, so no sum depends on timing.
-template <class T>
-Kernel scatter_floats(const Launch& launch, const Rows& rows, bool assigns) {
+// For whole rows, each task owns a range of the result and adds what falls in it, in the index's order.
+Kernel scatter_rows(const Launch& launch, const Rows& rows, bool assigns) {
   const int64_t size = launch.outputs[0].shape().numel();
-  const int64_t tasks = tasks_for((assigns ? 0 : size / 2) + (rows.whole ? rows.count * rows.length : 0), 1);
+  const int64_t tasks = tasks_for((assigns ? 0 : size / 2) + rows.count * rows.length, 1);
   return [&launch, rows, size, tasks, assigns, &loops = product_loops()](const Frame& frame) {
-    const auto* source = frame.data<T>(launch.inputs[0]);
+    const auto* source = frame.data<float>(launch.inputs[0]);
     const auto* index = frame.data<int64_t>(launch.inputs[1]);
-    auto* result = frame.data<T>(launch.outputs[0]);
+    auto* result = frame.data<float>(launch.outputs[0]);
     parallel_ranges(size, tasks, [&](int64_t first, int64_t last) {
-      if (!assigns) std::fill(result + first, result + last, T{0});
+      if (!assigns) std::fill(result + first, result + last, 0.0F);
       for (int64_t row = 0; row < rows.count; ++row) {
         const auto at = rows.start(row);
-        const auto place = [&](int64_t i) {
-          return at[1] + i * rows.steps[1] +
-                 frame.checked_index(launch, index[at[0] + i * rows.steps[0]], rows.limit) * rows.jump;
-        };
-        if constexpr (std::same_as<T, float>) {
-          if (rows.whole) {
-            const int64_t begin = std::max(place(0), first);
-            const int64_t end = std::min(place(0) + rows.length, last);
-            if (begin < end) loops.add(source + at[2] + (begin - place(0)), end - begin, result + begin);
-            continue;
-          }
-        }
-        for (int64_t i = 0; i < rows.length; ++i) {
-          if (const int64_t to = place(i); to >= first && to < last) result[to] += source[at[2] + i * rows.steps[2]];
-        }
+        const int64_t place = at[1] + frame.checked_index(launch, index[at[0]], rows.limit) * rows.jump;
+        const int64_t begin = std::max(place, first);
+        const int64_t end = std::min(place + rows.length, last);
+        if (begin < end) loops.add(source + at[2] + (begin - place), end - begin, result + begin);
       }
     });
+  };
+}
+
+template <class T>
+Kernel scatter_elements(const Launch& launch, const Rows& rows, bool assigns) {
+  const int64_t cleared = assigns ? 0 : launch.outputs[0].shape().numel();
+  return [&launch, rows, cleared](const Frame& frame) {
+    const auto* source = frame.data<T>(launch.inputs[0]);
+    auto* result = frame.data<T>(launch.outputs[0]);
+    parallel_ranges(cleared, tasks_for(cleared / 2),
+                    [&](int64_t first, int64_t last) { std::fill(result + first, result + last, T{0}); });
+    rows.each_element(launch, frame, true, [=](int64_t place, int64_t own) { result[place] += source[own]; });
   };
 }
 
@@ -159,14 +185,27 @@ Kernel sort_rows(const Launch& launch, bool descending) {
       auto* entries = scratch<Entry>(Scratch::left, length);
       for (int64_t row = first; row < last; ++row) {
         const T* x = frame.data<T>(launch.inputs[0]) + row * length;
-        for (int64_t i = 0; i < length; ++i)
-          entries[i] = Entry{descending ? ~sort_key(x[i]) : sort_key(x[i])} << kHalf | static_cast<Entry>(i);
-        if (kept * 8 < length)
-          std::partial_sort(entries, entries + kept, entries + length);
-        else
-          std::sort(entries, entries + length);
+        const auto entry = [&](int64_t i) {
+          return Entry{descending ? ~sort_key(x[i]) : sort_key(x[i])} << kHalf | static_cast<Entry>(i);
+        };
+        const auto place = [&](Entry entry) { return static_cast<int64_t>(entry << kHalf >> kHalf); };
+        // To keep a few, a heap holds the best so far, and one comparison with its worst turns most values away.
+        const int64_t held = kept * 8 < length ? kept : length;
+        for (int64_t i = 0; i < held; ++i) entries[i] = entry(i);
+        if (held < length) std::make_heap(entries, entries + held);
+        for (int64_t i = held; i < length; ++i) {
+          const T worst = x[place(entries[0])];
+          i = std::find_if_not(x + i, x + length,
+                               [&](T value) { return descending ? value <= worst : value >= worst; }) -
+              x;
+          if (i == length || entry(i) > entries[0]) continue;
+          std::pop_heap(entries, entries + held);
+          entries[held - 1] = entry(i);
+          std::push_heap(entries, entries + held);
+        }
+        std::sort(entries, entries + held);
         int64_t* order = frame.data<int64_t>(launch.outputs[0]) + row * kept;
-        for (int64_t i = 0; i < kept; ++i) order[i] = static_cast<int64_t>(entries[i] << kHalf >> kHalf);
+        for (int64_t i = 0; i < kept; ++i) order[i] = place(entries[i]);
       }
     });
   };
@@ -186,10 +225,14 @@ Kernel prepare(const kind::Gather& gather, const Launch& launch) {
 
 Kernel prepare(const kind::ScatterAdd& scatter, const Launch& launch) {
   const DType dtype = launch.outputs[0].dtype;
-  if ((dtype != DType::f32 && dtype != DType::f64) || launch.inputs[1].shape().numel() == 0)
-    return reference_kernel(launch);
+  if (launch.inputs[1].shape().numel() == 0) return reference_kernel(launch);
   const Rows rows(launch.inputs[1], launch.outputs[0], launch.inputs[0], scatter.dim);
-  return (dtype == DType::f32 ? scatter_floats<float> : scatter_floats<double>)(launch, rows, scatter.assigns);
+  switch (dtype) {
+    case DType::f32: return (rows.whole ? scatter_rows : scatter_elements<float>)(launch, rows, scatter.assigns);
+    case DType::f64: return scatter_elements<double>(launch, rows, scatter.assigns);
+    case DType::i64: return scatter_elements<std::uint64_t>(launch, rows, scatter.assigns);
+    default: return reference_kernel(launch);
+  }
 }
 
 Kernel prepare(const kind::Scan& scan, const Launch& launch) {

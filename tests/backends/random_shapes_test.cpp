@@ -35,13 +35,13 @@ Tensors outcome(const Case& c, TensorOptions options, bool transposed) {
 }
 
 template <class Make>
-void check_random_cases(const Make& make) {
+void check_random_cases(const Make& make, TensorOptions oracle = {DType::f64}) {
   const char* wanted = std::getenv("HEDDLE_TEST_SHAPES");
   for (int seed = 0; seed < (wanted != nullptr ? std::stoi(wanted) : 40); ++seed) {
     Draw draw{Generator{static_cast<std::uint64_t>(seed)}};
     const Case c = make(draw);
     INFO("seed " << seed << ", shapes " << c.shapes.front() << " to " << c.shapes.back());
-    const Tensors expected = outcome(c, {DType::f64}, false);
+    const Tensors expected = outcome(c, oracle, false);
     for (const Device device : devices_under_test()) {
       CHECK(matches(outcome(c, {.device = device}, draw.coin()), expected, {.ulps = 128, .least_scale = 1}));
     }
@@ -115,6 +115,31 @@ TEST_CASE("reductions down columns that span many tiles", "[shapes][large]") {
                   return how == 0 ? (2 * in[0]).sum(1) : (how == 1 ? in[0].amin(1) : in[0].max(1).values);
                 }};
   });
+}
+
+// The CPU's f64 shares these kernels, so the reference is the oracle.
+TEST_CASE("moves and choices of random sizes", "[shapes][large]") {
+  const auto make = [](Draw& draw) {
+    const Shape shape{draw.size(6), draw.size(150), draw.size(300)};
+    const int64_t dim = draw(0, 2);
+    const int64_t how = draw(0, 5);
+    const int64_t count = draw.size(shape[dim]);
+    return Case{{shape}, [=](const Tensors& in) {
+                  const Tensor& x = in[0];
+                  const Tensor index = randint(0, count, shape, x.device());
+                  // Many ties, and values that are not numbers.
+                  const Tensor rough = where(x > 2.5, NAN, round(3 * x.detach()));
+                  switch (how) {
+                    case 0: return gather(x, dim, index);
+                    case 1: return scatter_add(x, dim, index, x);
+                    case 2: return gather(x, dim, topk(rough, count, dim, count % 2 == 0).indices);
+                    case 3: return tril(flip(x, dim), count - 5);
+                    case 4: return roll(repeat(x, {1, 2, 2}), count, dim);
+                    default: return x * index.to(DType::u8) + one_hot(index.select(2, 0) % shape[2], shape[2]);
+                  }
+                }};
+  };
+  check_random_cases(make, {DType::f64, Device::reference()});
 }
 
 TEST_CASE("attention of random sizes and options", "[shapes][large]") {
