@@ -76,6 +76,7 @@ class Launchable {
   }
   bool is_table(size_t arg) const { return (tables_ >> arg & 1U) != 0; }
   DType dtype() const { return program_->code[program_->outputs[0]].dtype; }
+  bool passes_on(size_t arg) const { return program_->code.size() == 1 && tensors_read() == 1U << arg; }
   size_t result_count() const { return program_->outputs.size(); }
 
   void launch(const char* name, Elementwise::Arguments args, TensorList outputs, kind::Map map = {}) const {
@@ -121,6 +122,7 @@ struct Elementwise::Traced {
   struct Derived {
     Elementwise function;
     unsigned reads;
+    bool is_upstream;  // as for a sum, whose gradient needs no launch
     Tensor operator()(const Backward& b, const std::vector<Scalar>& scalars) const;
   };
   // The gradient that flows to one place where an argument is read, and for a lookup the index that it goes to.
@@ -199,7 +201,8 @@ void Elementwise::Traced::derive(const char* name, Arguments args) {
     symbols.push_back(Expr::input(static_cast<int>(slot), launchable.dtype()));
 
   const auto derived_from = [&](const Function& function) {
-    return Derived{{name, count + 2, function}, Launchable(compile(function(symbols))).tensors_read()};
+    const Launchable made(compile(function(symbols)));
+    return Derived{{name, count + 2, function}, made.tensors_read(), made.passes_on(count + 1)};
   };
 
   for (int place = 0; place < std::ssize(source.code); ++place) {
@@ -217,6 +220,7 @@ void Elementwise::Traced::derive(const char* name, Arguments args) {
 }
 
 Tensor Elementwise::Traced::Derived::operator()(const Backward& b, const std::vector<Scalar>& scalars) const {
+  if (is_upstream) return b.grad();
   Few<Tensor> saved;
   Few<TensorOrScalar> args;
   for (int i = 0; i <= b.input_count(); ++i) {
