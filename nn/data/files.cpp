@@ -23,11 +23,15 @@ InputFile::InputFile(const char* op, const std::string& path) : op_(op), path_(p
 std::string InputFile::read(std::int64_t count) {
   require(count >= 0 && count <= size_ - position_, "{}: {} is cut short at {} bytes", op_, path_, size_);
   std::string bytes(count, '\0');
+  read_into(bytes);
+  return bytes;
+}
+
+void InputFile::read_into(std::span<char> bytes) {
   if (std::fread(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) {
     fail("{}: cannot read {}: {}", op_, path_, std::feof(file_.get()) != 0 ? "it shrank" : std::strerror(errno));
   }
-  position_ += count;
-  return bytes;
+  position_ += std::ssize(bytes);
 }
 
 AtomicFile::AtomicFile(const char* op, const std::string& path) : op_(op), path_(path), partial_(path + ".partial") {

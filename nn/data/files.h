@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -23,6 +24,7 @@ class InputFile {
   std::int64_t size() const { return size_; }
   // The next `count` bytes. It throws, before allocating, if the file does not hold them.
   std::string read(std::int64_t count);
+  void read_into(std::span<char> bytes);
 
  private:
   const char* op_;

@@ -23,11 +23,16 @@ class Inflater {
   // At most `count` bytes.
   std::string read(int64_t count) {
     std::string bytes(count, '\0');
-    bytes.resize(gzfread(bytes.data(), 1, count, file_.get()));
+    bytes.resize(read_into(bytes));
+    return bytes;
+  }
+
+  size_t read_into(std::span<char> bytes) {
+    const size_t got = gzfread(bytes.data(), 1, bytes.size(), file_.get());
     int status = Z_OK;
     gzerror(file_.get(), &status);
     require(status == Z_OK, "read_idx: {} is {}", path_, status == Z_BUF_ERROR ? "cut short" : "a damaged gzip file");
-    return bytes;
+    return got;
   }
 
   // Counts the bytes that are left, until they pass `enough`, and keeps none. A gzip file does not reliably say.
@@ -80,10 +85,8 @@ Tensor read_idx(const std::string& path) {
   require(held >= needed, "read_idx: {} is cut short: the shape {} needs {} bytes, and it holds {}", path, stored.shape,
           needed, held);
   require(held == needed, "read_idx: {} holds more than its shape {} needs", path, stored.shape);
-  const auto read = [&](int64_t count) {
-    std::string bytes = file.read(count);
-    require(std::ssize(bytes) == count, "read_idx: {} shrank while it was read", path);
-    return bytes;
+  const auto read = [&](std::span<char> bytes) {
+    require(file.read_into(bytes) == bytes.size(), "read_idx: {} shrank while it was read", path);
   };
   return stored.decode(read, "read_idx: " + path);
 }

@@ -91,13 +91,12 @@ Samples read_split(const Classes& split, const std::vector<std::string>& names, 
     labels.insert(labels.end(), images.size(), found - names.begin());
   }
   const Stored all{Element::u8, {std::ssize(labels), size, size, 3}};
-  const auto read = [&](int64_t bytes) {
-    std::string pixels;
-    pixels.reserve(bytes);
+  const auto read = [&](std::span<char> pixels) {
+    auto next = pixels.begin();
     for (const auto& [name, images] : split) {
-      for (const fs::path& image : images) pixels += bytes_of(read_image(image, {size}).permute({1, 2, 0}));
+      for (const fs::path& image : images)
+        next = std::ranges::copy(bytes_of(read_image(image, {size}).permute({1, 2, 0})), next).out;
     }
-    return pixels;
   };
   return {all.decode(read, "read_image_folder: " + folder).permute({0, 3, 1, 2}), tensor(labels)};
 }

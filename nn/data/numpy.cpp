@@ -88,7 +88,9 @@ Tensor read_array(int64_t size, const data::ReadBytes& read, const std::string& 
   const auto take = [&](int64_t count) {
     require(count <= size, "{} is cut short in its header", where);
     size -= count;
-    return read(count);
+    std::string bytes(count, '\0');
+    read(bytes);
+    return bytes;
   };
   require(take(std::ssize(kMagic)) == kMagic, "{} is not a .npy file", where);
   const int version = static_cast<unsigned char>(take(2)[0]);
@@ -155,21 +157,18 @@ std::map<std::string, zip_stat_t> list_arrays(zip_t* archive, const std::string&
 Tensor read_entry(zip_t* archive, const zip_stat_t& entry, const std::string& where) {
   const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen_index(archive, entry.index, 0), zip_fclose);
   if (file == nullptr) fail("{} cannot be read: {}", where, zip_strerror(archive));
-  const auto read_up_to = [&](int64_t count) {
-    std::string bytes(count, '\0');
-    const int64_t got = count > 0 ? zip_fread(file.get(), bytes.data(), count) : 0;
+  const auto fills = [&](std::span<char> bytes) {
+    const int64_t got = bytes.empty() ? 0 : zip_fread(file.get(), bytes.data(), bytes.size());
     if (got < 0) fail("{} is damaged: {}", where, zip_file_strerror(file.get()));
-    bytes.resize(got);
-    return bytes;
+    return got == std::ssize(bytes);
   };
-  const auto read = [&](int64_t count) {
-    std::string bytes = read_up_to(count);
-    require(std::ssize(bytes) == count, "{} is damaged: it holds less than it claims", where);
-    return bytes;
+  const auto read = [&](std::span<char> bytes) {
+    require(fills(bytes), "{} is damaged: it holds less than it claims", where);
   };
   Tensor tensor = read_array(static_cast<int64_t>(entry.size), read, where);
   // The checksum is tested by the read that meets the end.
-  require(!tensor.defined() || read_up_to(1).empty(), "{} is damaged: it holds more than it claims", where);
+  std::array<char, 1> more{};
+  require(!tensor.defined() || !fills(more), "{} is damaged: it holds more than it claims", where);
   return tensor;
 }
 
@@ -180,7 +179,7 @@ Tensor load_npy(const std::string& path) {
   data::InputFile file("load_npy", path);
   require(file.size() < 2 || data::InputFile("load_npy", path).read(2) != "PK",
           "load_npy: {} is a zip file; read a .npz file with load_npz", path);
-  const auto read = [&](int64_t count) { return file.read(count); };
+  const auto read = [&](std::span<char> bytes) { file.read_into(bytes); };
   Tensor tensor = read_array(file.size(), read, "load_npy: " + path);
   if (tensor.defined()) return tensor;
   data::refuse_pickle("load_npy", path, "an array of pickled objects",

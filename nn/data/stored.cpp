@@ -30,7 +30,7 @@ float from_e4m3(std::uint8_t bits) {
 }
 
 template <class From, class To, class Convert = std::identity>
-Tensor converted(const std::string& bytes, const Shape& shape, Convert convert = {}) {
+Tensor converted(std::span<const char> bytes, const Shape& shape, Convert convert = {}) {
   std::vector<To> values(bytes.size() / sizeof(From));
   for (size_t i = 0; i < values.size(); ++i) {
     From value{};
@@ -52,7 +52,12 @@ int64_t Stored::bytes() const {
 
 Tensor Stored::decode(const ReadBytes& read, const std::string& where) const {
   require_memory(bytes(), where);
-  std::string raw = read(bytes());
+  // Most elements need no conversion, so they are read to where they will stay.
+  const bool native = element <= Element::f64;
+  Tensor tensor = Tensor::allocate(native ? shape : Shape{bytes()}, {native ? static_cast<DType>(element) : DType::u8});
+  tensor.storage()->allocate();
+  const std::span raw(static_cast<char*>(tensor.storage()->data), bytes());
+  read(raw);
   const int64_t width = kWidths[static_cast<size_t>(element)];
   if (big_endian && width > 1) {
     for (auto at = raw.begin(); at != raw.end(); at += width) std::reverse(at, at + width);
@@ -73,7 +78,7 @@ Tensor Stored::decode(const ReadBytes& read, const std::string& where) const {
     case Element::e5m2: return converted<std::uint8_t, float>(raw, shape, from_e5m2);
     default: break;
   }
-  return Tensor::from_host(raw.data(), shape, {static_cast<DType>(element)});
+  return tensor;
 }
 
 std::string bytes_of(const Tensor& tensor) {

@@ -5,6 +5,7 @@
 #include <heddle/tensor/tensor.h>
 
 #include <functional>
+#include <span>
 #include <string>
 
 namespace heddle::data {
@@ -12,8 +13,8 @@ namespace heddle::data {
 // The first seven are in the order of DType. The other integers widen to i32 or i64, and the other floats to f32.
 enum class Element : std::uint8_t { boolean, u8, i32, i64, bf16, f32, f64, i8, i16, u16, u32, u64, f16, e4m3, e5m2 };
 
-// The next `count` bytes of a file.
-using ReadBytes = std::function<std::string(int64_t count)>;
+// Fills its argument with the next bytes of a file.
+using ReadBytes = std::function<void(std::span<char>)>;
 
 struct Stored {
   Element element = Element::u8;

@@ -122,7 +122,7 @@ Safetensors load_safetensors(const std::string& path) {
   require(end == held, "load: {} is {}: its tensors need {} bytes, and it holds {}", path,
           end > held ? "cut short" : "too long", end, held);
   data::require_memory(held, "load: " + path);
-  const auto read = [&](int64_t count) { return file.read(count); };
+  const auto read = [&](std::span<char> bytes) { file.read_into(bytes); };
   for (const Entry& entry : entries)
     result.tensors[entry.name] = entry.stored.decode(read, message("load: '{}' in {}", entry.name, path));
   return result;
