@@ -1,5 +1,7 @@
 // heddle-bench: Heddle's side of compare.py. It takes the command line of torch_bench.py and prints the same JSON
 // lines.
+#include <sys/resource.h>
+
 #include <CLI/CLI.hpp>
 #include <chrono>
 #include <fstream>
@@ -25,6 +27,7 @@ using namespace heddle;
 using bench::Workload;
 
 constexpr int kCheckedSteps = 5;
+constexpr int64_t kSamples = 4096;
 
 // A model on its device, with its optimizer.
 class Training {
@@ -46,6 +49,26 @@ class Training {
     loss.backward();
     optimizer_->step();
     return loss;
+  }
+
+  // As a user's loop goes: each batch comes from a shuffling loader, and each loss is read.
+  void real_step() {
+    bench::Batch& batch = model_.batch;
+    const bool paired = batch.size() == 3;  // a loader has two tensors, so the last two travel as one
+    if (!loader_) {
+      const auto many = [&](const Tensor& x) { return cat(std::vector(kSamples / x.size(0) + 1, x)); };
+      loader_.emplace(data::Samples{many(batch[0]), many(paired ? stack({batch[1], batch[2]}, 1) : batch[1])},
+                      data::LoaderOptions{.batch_size = batch[0].size(0), .shuffle = true, .drop_last = true});
+    }
+    if (!place_ || ++*place_ == data::DataLoader::end()) {
+      place_.reset();
+      place_.emplace(loader_->begin());
+    }
+    const auto& [inputs, targets] = **place_;
+    batch[0] = inputs;
+    batch[1] = paired ? targets.select(1, 0) : targets;
+    if (paired) batch[2] = targets.select(1, 1);
+    step().item<float>();
   }
 
   StateDict run_case(const StateDict& given) {
@@ -72,6 +95,8 @@ class Training {
  private:
   bench::Model model_;
   std::unique_ptr<optim::Optimizer> optimizer_;
+  std::optional<data::DataLoader> loader_;
+  std::optional<data::DataLoader::Iterator> place_;
 };
 
 // Forward and backward of the bare operation.
@@ -125,6 +150,12 @@ auto with_job(const Workload& w, Device device, const Body& body) {
   return w.text("kind") == "attention" ? body(Attending(w, device)) : body(Training(w, device));
 }
 
+double peak_megabytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return 1024e-6 * static_cast<double>(usage.ru_maxrss);
+}
+
 // The median of seven rounds, after a warm-up.
 json measure(const std::function<void()>& step, double seconds) {
   synchronize();
@@ -157,10 +188,10 @@ int main(int argc, char** argv) try {
   app.add_option("--workloads", workloads_path, "Their definitions")->check(CLI::ExistingFile);
   app.add_option("--device", device_name, "cpu, cuda or best");
   app.add_option("--seconds", seconds, "Time to spend on each measurement")->check(CLI::PositiveNumber);
-  app.add_option("--modes", mode_names, "default, immediate, or both with a comma")
+  app.add_option("--modes", mode_names, "default, immediate or real (a loader, and a read of each loss), with commas")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(CLI::IsMember({"default", "immediate"}));
+      ->check(CLI::IsMember({"default", "immediate", "real"}));
   app.add_option("--check", check_paths, "CASE RESULT: time nothing, but run a case that compare.py wrote")
       ->expected(2)
       ->allow_extra_args(false);
@@ -189,7 +220,15 @@ int main(int argc, char** argv) try {
                          }));
         return 0;
       }
-      json row = with_job(w, device, [&](auto job) { return measure([&] { job.step(); }, seconds); });
+      const double held = peak_megabytes();
+      json row;
+      if (mode == "real" && w.text("kind") != "attention") {
+        Training training(w, device);
+        row = measure([&] { training.real_step(); }, seconds);
+      } else {
+        row = with_job(w, device, [&](auto job) { return measure([&] { job.step(); }, seconds); });
+      }
+      row["added_peak_mb"] = peak_megabytes() - held;
       row.update({{"workload", name}, {"system", "heddle"}, {"device", to_string(device)}, {"mode", mode}});
       std::cout << row << std::endl;
     }
