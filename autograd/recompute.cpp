@@ -8,6 +8,7 @@
 #include <heddle/tensor/check.h>
 #include <heddle/tensor/random.h>
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
@@ -84,10 +85,10 @@ class Rewind {
  public:
   Rewind(const Modes& modes_then, const Generator& generator_then, const AssignJournal::Entries& overwritten)
       : modes_(std::exchange(modes(), modes_then)), generator_(std::exchange(generator(), generator_then)) {
-    for (auto entry = overwritten.rbegin(); entry != overwritten.rend(); ++entry) {
-      latest_.emplace_back(entry->first, entry->first.detach().clone());
-      entry->first.assign(entry->second);
-    }
+    std::for_each(overwritten.rbegin(), overwritten.rend(), [&](const auto& entry) {
+      latest_.emplace_back(entry.first, entry.first.detach().clone());
+      entry.first.assign(entry.second);
+    });
   }
   Rewind(const Rewind&) = delete;
   Rewind& operator=(const Rewind&) = delete;
@@ -97,7 +98,7 @@ class Rewind {
   }
 
   void restore_buffers() const {
-    for (auto entry = latest_.rbegin(); entry != latest_.rend(); ++entry) entry->first.assign(entry->second);
+    std::for_each(latest_.rbegin(), latest_.rend(), [](const auto& entry) { entry.first.assign(entry.second); });
   }
 
  private:

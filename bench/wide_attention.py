@@ -15,7 +15,7 @@ from torch_bench import attention_op, gathered_attention
 
 Weight = Callable[..., Tensor]  # of this name and shape
 Mixer = Callable[..., Tensor]  # of q, k, v, the tokens x and a Weight
-attend = F.scaled_dot_product_attention
+attend: Callable[..., Tensor] = F.scaled_dot_product_attention
 
 
 def attention_peers(mixers: list[Mixer]) -> Iterator[Callable[..., Any]]:
@@ -89,7 +89,8 @@ def sinkhorn(size: int, cut: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor, we
     order = x.unflatten(1, (count, size)).sum(2)[:, None] @ weight("sorter", q.size(1), x.size(2), count)
     for _ in range(7):
         order = order.log_softmax(3).log_softmax(2)
-    ks, vs = ((order.exp()[:, :, : cut or None] @ t.reshape(*t.shape[:2], count, -1)).view(*t.shape[:2], -1, t.size(3)) for t in (k, v))
+    kept = order.exp()[:, :, : cut or None]
+    ks, vs = ((kept @ t.reshape(*t.shape[:2], count, -1)).view(*t.shape[:2], -1, t.size(3)) for t in (k, v))
     if cut:
         return attend(q, ks, vs)
     qs, k, v, ks, vs = in_blocks(size, q, k, v, ks, vs)
@@ -135,7 +136,8 @@ def recurrent(size: int, compresses: bool, q: Tensor, k: Tensor, v: Tensor, x: T
     qs, *both = in_blocks(size, q, k, v)
     ks, vs = (with_earlier(t) for t in both)
     if compresses:
-        ks, vs = (torch.cat([compress(t.roll(2, 1), str(i), weight, 4), all_], 2) for i, (t, all_) in enumerate(zip(both, (ks, vs))))
+        old = [compress(t.roll(2, 1), str(i), weight, 4) for i, t in enumerate(both)]
+        ks, vs = torch.cat([old[0], ks], 2), torch.cat([old[1], vs], 2)
     n, d = ks.shape[2:]
     by_distance = (qs + weight("v", d)) @ weight("distances", d, n)
     shifted = F.pad(by_distance, (1, 0)).unflatten(1, (-1, 1)).view(*qs.shape[:2], n + 1, size)[:, :, 1:].view(by_distance.shape)

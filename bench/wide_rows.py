@@ -54,8 +54,9 @@ class Row:
 
     def __init__(self, name: str, op: str, args: list[Any], *peers: Function):
         self.name, self.op, self.args, self.peers = name, op, args, peers
-        self.tensors: list[Given] = []
-        mapped(args, lambda x: isinstance(x, Given) and self.tensors.append(x))
+        leaves: list[Any] = []
+        mapped(args, leaves.append)
+        self.tensors = [x for x in leaves if isinstance(x, Given)]
 
     def differentiable(self) -> bool:
         return any(x.tracked for x in self.tensors)

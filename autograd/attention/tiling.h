@@ -43,9 +43,9 @@ struct KnownTiles {
   int64_t size = 0;  // in tiles
 };
 
-HostTiles find_tiles(const TracedRule& rule, const TileProblem& problem, KnownTiles& known);
+HostTiles find_tiles(const TracedRule& traced, const TileProblem& problem, KnownTiles& known);
 
 // False only if no query from `from` on sees the key, in any head.
-bool may_see_later(const TracedRule& rule, int64_t heads, int64_t key, int64_t from);
+bool may_see_later(const TracedRule& traced, int64_t heads, int64_t key, int64_t from);
 
 }  // namespace heddle::attention

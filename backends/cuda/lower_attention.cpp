@@ -77,8 +77,8 @@ void lower(const kind::LinearAttention& attention, const Launch& launch, Task& t
     if (!outputs && segments == 1) continue;
     Arguments arguments(task);
     std::string list = arguments.list(q[1], q[2], span, scale.shape()[3]);
-    for (const Operand* x : {&in[0], &in[1], &in[2], &scale, &launch.outputs[0]})
-      list += ", " + heads_of(arguments, *x, attention.reverse);
+    for (const Operand& x : {in[0], in[1], in[2], scale, launch.outputs[0]})
+      list += ", " + heads_of(arguments, x, attention.reverse);
     const std::string memory = arguments.list(totals, outputs ? task.scratch(states, DType::f32) : totals);
     const std::string call =
         message("attend_linearly<{}, {}, {}, Scaled({}), {}>({{{}}}, {});", math_for(DType::f32, attention.tf32), q[3],
