@@ -8,7 +8,7 @@ RANDOM=${3:-0}
 make_parallel numbers
 train=("$bin/translate" --data numbers --width 16 --heads 2 --layers 1 --batch-size 32 --epochs 4 --device cpu)
 milliseconds() { echo $((${EPOCHREALTIME/[.,]/} / 1000)); }
-measured() { grep -v second "$1/metrics.json" | grep -v '"loss"'; } # the last loss is the mean since the last save
+measured() { grep -vE 'second|latency|"loss"' "$1/metrics.json"; } # the last loss is the mean since the last save
 listed() { ls "$1" | grep -v tfevents; }
 
 "${train[@]}" --out whole >/dev/null

@@ -38,8 +38,9 @@ class Inflater {
   // Counts the bytes that are left, until they pass `enough`, and keeps none. A gzip file does not reliably say.
   int64_t count_rest(int64_t enough) {
     const z_off_t start = gztell(file_.get());
+    std::string block(kBlock, '\0');
     int64_t count = 0;
-    for (int64_t got = 1; got > 0 && count <= enough; count += got) got = std::ssize(read(kBlock));
+    for (int64_t got = 1; got > 0 && count <= enough; count += got) got = static_cast<int64_t>(read_into(block));
     require(gzseek(file_.get(), start, SEEK_SET) == start, "read_idx: cannot read {} again", path_);
     return count;
   }
