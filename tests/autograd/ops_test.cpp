@@ -100,9 +100,14 @@ std::string describe(const Sample& sample) {
   return text;
 }
 
+// HEDDLE_TEST_PART=2/4 takes every fourth op from the second, so that several processes can share the compiling.
 template <class Check>
 void for_each_op(const Check& check) {
-  for (const OpCase& c : op_cases()) {
+  const char* given = std::getenv("HEDDLE_TEST_PART");
+  const std::string share = given != nullptr ? given : "1/1";
+  const size_t parts = std::stoul(share.substr(share.find('/') + 1));
+  for (size_t i = std::stoul(share) - 1; i < op_cases().size(); i += parts) {
+    const OpCase& c = op_cases()[i];
     DYNAMIC_SECTION(c.name) { check(c); }
   }
 }
