@@ -77,6 +77,7 @@ struct Softmax {
 
 // Forward: scores (n, c), i64 targets (n) -> loss, stats (n, 2), count. The stats are each row's maximum and the log
 // of its sum of exponentials. Gradient: scores, targets, stats, count, dloss -> dscores. One scalar: the smoothing.
+// All but the scores and their gradient are f32.
 struct CrossEntropy {
   Pass pass;
   bool logits;   // otherwise the scores are log-probabilities already
@@ -90,6 +91,7 @@ struct CrossEntropy {
 // Gradient: x, weight, stats, dy -> dx, dweight, dbias.
 struct LayerNorm {
   Pass pass;
+  std::int64_t width;  // c
   bool operator==(const LayerNorm&) const = default;
 };
 
@@ -120,12 +122,12 @@ struct Pool {
 // Softmax attention, a tile of 64 queries by 64 keys at a time, so that the scores are never stored.
 // Forward: q (b, h, n, d), k (b, g, m, d), v (b, g, m, e), extras -> out (b, h, n, e), dense f32 logsumexp (b, h, n).
 // Gradient: q, k, v, dout, logsumexp, delta, extras -> dq, dk, dv, and one for each table. delta = dout·out -
-// dlogsumexp. Only the last dimension of q, k, v and their like is dense. The extras, all dense, are these if it has
-// them:
+// dlogsumexp, in any layout. Only the last dimension of q, k, v and their like is dense. The extras, all dense, are
+// these if it has them:
 //   bounds  i64 (b, 3): a sample's first key, the end of its keys, and the end of its queries
 //   tiles   i32: where each row of tiles starts, for (list, query tile) and then for (list, key tile), and one more;
 //           then the rows, as pairs of the other tile and its mask, or -1 if it is full
-//   masks   i64 (count, 64): a word for each key, with a bit for each query
+//   masks   i64 (count, 64): a word for each key, with a bit for each query; each is followed by its transpose
 //   tables  f32 or i64, which the score's lookups number from 0
 // Scalars: the scale, the number of keys in use, the dropout rate and its key. Query i is at position i + keys - n.
 struct Attention {

@@ -146,7 +146,7 @@ void fused_gradient(Backward& b, kind::Attention kernel, const Call& call) {
                               : Tensor::allocate(b.shape(i), total.options()));
   }
   kernel.pass = Pass::input_gradient;
-  launch(kernel, call, {b.saved(0), b.saved(1), b.saved(2), doutput, total, delta.contiguous()}, tables, gradients);
+  launch(kernel, call, {b.saved(0), b.saved(1), b.saved(2), doutput, total, delta}, tables, gradients);
   for (int i = 0; i < count; ++i) b.give(i, gradients[i]);
 }
 
@@ -183,6 +183,13 @@ Attended attend_in_dtype(const Tensor& q, const Tensor& k, const Tensor& v, cons
   return {wide.output.to(DType::bf16), wide.logsumexp};
 }
 
+// Of the tokens that it picks out, if any.
+bool lies_in_one_tile(const Pattern::Part& part) {
+  const std::vector<int64_t>& tokens = part.queries.empty() ? part.keys : part.queries;
+  return part.period == 1 &&
+         (tokens.empty() || tokens.front() / kind::Attention::kTile == tokens.back() / kind::Attention::kTile);
+}
+
 }  // namespace
 
 Tensor checked_lengths(const Tensor& lengths, int64_t batch, int64_t most) {
@@ -204,7 +211,10 @@ Attended attend(const Tensor& q, const Tensor& k, const Tensor& v, const Options
                      !options.key_positions.defined();
   const std::vector parts = whole && !options.score.defined() ? call.pattern.parts() : std::vector<Pattern::Part>();
   const auto too_sparse = [&](const Pattern::Part& part) { return part.period > q.size(2); };
-  if (!parts.empty() && std::none_of(parts.begin(), parts.end(), too_sparse))
+  // On a GPU a row or column of tiles costs less than merging parts. Dropout must draw the same on every device.
+  const bool at_once = q.device().type == Device::Type::cuda && options.dropout == 0 &&
+                       std::all_of(parts.begin(), parts.end(), lies_in_one_tile);
+  if (!parts.empty() && !at_once && std::none_of(parts.begin(), parts.end(), too_sparse))
     return attend_in_parts(cast[0], cast[1], cast[2], options, parts);
   return attend_in_dtype(cast[0], cast[1], cast[2], call);
 }

@@ -45,9 +45,11 @@ Tensor causal_product(const Tensor& q, const Tensor& k, const Tensor& v, const S
   require(q.dim() == 4 && k.shape() == q.shape() && v.dim() == 4 && v.shape().slice(0, 3) == q.shape().slice(0, 3),
           "{}: q {}, k {} and v {} must be (batch, heads, length, width), and only v's width may differ", kOp,
           q.shape(), k.shape(), v.shape());
+  kind::LinearAttention kernel{Scaled::nothing, false, modes().precision != Precision::f32};
+  const auto is_narrow = [&](const Tensor& x) { return x.dtype() == DType::bf16 && supports(kernel, x); };
+  if (!scale.log_scale.defined() && is_narrow(q) && is_narrow(k) && is_narrow(v)) return fused(kernel, {q, k, v}, {});
   const std::array wide{widen(q), widen(k), widen(v)};
   check_floating(kOp, wide[0], wide);
-  kind::LinearAttention kernel{Scaled::nothing, false, modes().precision != Precision::f32};
   Tensor log_scale;
   if (scale.log_scale.defined()) {
     const Shape& shape = (scale.of_values ? v : k).shape();

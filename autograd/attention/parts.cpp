@@ -16,6 +16,13 @@ namespace {
 Attended folded(const Tensor& q, const Tensor& k, const Tensor& v, Options options, int64_t period) {
   const int64_t length = q.size(2);
   const int64_t rows = (length + period - 1) / period;
+  // Where nothing tells heads or samples apart, each remainder can be a head, which often takes no copy.
+  if (length % period == 0 && q.size(1) == k.size(1) && !options.pattern.has_rule() && options.dropout == 0 &&
+      !options.key_lengths.defined() && !options.query_lengths.defined()) {
+    const auto as_heads = [&](const Tensor& x) { return x.flatten(0, 1).unflatten(1, {rows, period}).transpose(1, 2); };
+    const Attended part = attend(as_heads(q), as_heads(k), as_heads(v), options);
+    return {part.output.transpose(1, 2).reshape(v.shape()), part.logsumexp.mT().reshape(q.shape().slice(0, 3))};
+  }
   const auto fold = [&](const Tensor& x) {
     return pad(x, {0, 0, 0, rows * period - length})
         .unflatten(2, {rows, period})

@@ -112,6 +112,19 @@ class Rule {
 using Mask = KnownTiles::Mask;
 using Row = KnownTiles::Row;
 
+// Swaps the quarters off the diagonal, in squares that halve.
+Mask transposed(Mask mask) {
+  std::uint64_t low = ~std::uint32_t{0};
+  for (size_t side = kTile / 2; side > 0; side /= 2, low ^= low << side) {
+    for (size_t row = 0; row < mask.size(); row = (row + side + 1) & ~side) {
+      const std::uint64_t differ = (mask[row] >> side ^ mask[row + side]) & low;
+      mask[row] ^= differ << side;
+      mask[row + side] ^= differ;
+    }
+  }
+  return mask;
+}
+
 // Where to cut a range of two or more, so that blocks whose size is a power of two stay whole.
 int64_t middle_of(Interval range) {
   return range.low + static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(range.high - range.low)));
@@ -206,8 +219,11 @@ HostTiles find_tiles(const TracedRule& traced, const TileProblem& problem, Known
   found.tiles.assign(rows.size() + 1, static_cast<std::int32_t>(rows.size() + 1));
   for (size_t n = 0; n < rows.size(); ++n) {
     for (const auto& [tile, mask] : rows[n]) {
-      const auto [entry, fresh] = numbers.try_emplace(mask, static_cast<int>(numbers.size()) - 1);
-      if (fresh) found.masks.insert(found.masks.end(), mask->begin(), mask->end());
+      const auto [entry, fresh] = numbers.try_emplace(mask, 2 * (static_cast<int>(numbers.size()) - 1));
+      if (fresh) {
+        for (const Mask& form : {*mask, transposed(*mask)})
+          found.masks.insert(found.masks.end(), form.begin(), form.end());
+      }
       found.tiles.insert(found.tiles.end(), {static_cast<std::int32_t>(tile), entry->second});
     }
     require(found.tiles.size() <= INT32_MAX, "attention: the pattern has too many tiles to list");
@@ -215,7 +231,7 @@ HostTiles find_tiles(const TracedRule& traced, const TileProblem& problem, Known
   }
   // Sizes are rounded up, so that lists for nearby lengths share their plans.
   found.tiles.resize(std::bit_ceil(found.tiles.size()));
-  found.masks.resize(std::bit_ceil(numbers.size() - 1) * kTile);
+  found.masks.resize(std::bit_ceil(numbers.size() - 1) * 2 * kTile);
   return found;
 }
 

@@ -68,24 +68,26 @@ Tensor fused_class_loss(const char* op, const Tensor& scores, const Tensor& targ
                         const ClassLossOptions& options) {
   const int64_t rows = scores.shape()[0];
   const Scalar smoothing = options.label_smoothing;
-  Tensor loss = Tensor::allocate(kernel.summed ? Shape{} : Shape{rows}, scores.options());
-  const Tensor stats = Tensor::allocate({rows, 2}, scores.options());
-  const Tensor count = Tensor::allocate(Shape{}, scores.options());
+  const TensorOptions wide{DType::f32, scores.device()};
+  Tensor loss = Tensor::allocate(kernel.summed ? Shape{} : Shape{rows}, wide);
+  const Tensor stats = Tensor::allocate({rows, 2}, wide);
+  const Tensor count = Tensor::allocate(Shape{}, wide);
   enqueue(op, kernel, {scores, targets}, {loss, stats, count}, {&smoothing, 1});
 
   kernel.pass = Pass::input_gradient;
-  return with_gradient(
-      op, std::move(loss), {&scores, 1}, {scores, targets, stats, count}, [op, kernel, options](Backward& b) {
-        if (b.recorded()) {
-          return differentiate(
-              b, [&](TensorList x) { return class_loss_definition(op, x[0], b.saved(1), kernel.logits, options); });
-        }
-        const Scalar smoothing = options.label_smoothing;
-        const Tensor gradient = Tensor::allocate(b.shape(0), b.grad().options());
-        enqueue(op, kernel, {b.saved(0), b.saved(1), b.saved(2), b.saved(3), b.grad().contiguous()}, {&gradient, 1},
-                {&smoothing, 1});
-        b.give(0, gradient);
-      });
+  return with_gradient(op, std::move(loss), {&scores, 1}, {scores, targets, stats, count},
+                       [op, kernel, options](Backward& b) {
+                         if (b.recorded()) {
+                           return differentiate(b, [&](TensorList x) {
+                             return class_loss_definition(op, widen(x[0]), b.saved(1), kernel.logits, options);
+                           });
+                         }
+                         const Scalar smoothing = options.label_smoothing;
+                         const Tensor gradient = Tensor::allocate(b.shape(0), b.saved(0).options());
+                         enqueue(op, kernel, {b.saved(0), b.saved(1), b.saved(2), b.saved(3), b.grad().contiguous()},
+                                 {&gradient, 1}, {&smoothing, 1});
+                         b.give(0, gradient);
+                       });
 }
 
 Tensor loss_of_rows(const char* op, const Tensor& scores, const Tensor& targets, bool logits,
@@ -93,10 +95,11 @@ Tensor loss_of_rows(const char* op, const Tensor& scores, const Tensor& targets,
   const Reduction reduction = options.reduction;
   const kind::CrossEntropy kernel{Pass::forward, logits, reduction != Reduction::none, reduction == Reduction::mean,
                                   options.ignore_index};
-  if (targets.dim() == 2) return soft_loss(log_softmax(scores, 1), targets, options);
-  if (!options.weight.defined() && supports(kernel, scores)) {
+  if (targets.dim() == 1 && !options.weight.defined() && supports(kernel, scores)) {
     return fused_class_loss(op, scores.contiguous(), targets.contiguous(), kernel, options);
   }
+  if (scores.dtype() == DType::bf16) return loss_of_rows(op, widen(scores), targets, logits, options);
+  if (targets.dim() == 2) return soft_loss(log_softmax(scores, 1), targets, options);
   return class_loss_definition(op, scores, targets, logits, options);
 }
 
@@ -119,7 +122,7 @@ Tensor class_loss(const char* op, const Tensor& scores, const Tensor& targets, b
   require(is_floating(scores.dtype()) || !is_floating(targets.dtype()) || scores.dim() >= targets.dim(),
           "{}: the scores are {} {} and the targets {} {}; the scores come first", op, scores.dtype(), scores.shape(),
           targets.dtype(), targets.shape());
-  check_floating(op, scores, {&options.weight, 1});
+  check_floating(op, options.weight.defined() ? cast_for_sum(scores) : scores, {&options.weight, 1});
   require(scores.dim() > 0, "{}: the scores have no dimension of classes", op);
   const int class_dim = scores.dim() == 1 ? 0 : 1;
   const int64_t classes = scores.shape()[class_dim];
@@ -138,18 +141,19 @@ Tensor class_loss(const char* op, const Tensor& scores, const Tensor& targets, b
   require(options.reduction != Reduction::batchmean, "{}: the reduction must be none, mean or sum", op);
 
   const Tensor flat_targets = soft ? classes_last(targets) : as_indices(op, targets).flatten();
-  const Tensor loss = loss_of_rows(op, classes_last(widen(scores)), flat_targets, logits, options).to(scores.dtype());
+  const DType dtype = modes().precision == Precision::bf16 ? widened(scores.dtype()) : scores.dtype();
+  const Tensor loss = loss_of_rows(op, classes_last(scores), flat_targets, logits, options).to(dtype);
   return options.reduction == Reduction::none ? loss.reshape(places) : loss;
 }
 
 }  // namespace
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const ClassLossOptions& options) {
-  return class_loss("cross_entropy", cast_for_sum(logits), targets, true, options);
+  return class_loss("cross_entropy", logits, targets, true, options);
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets, const ClassLossOptions& options) {
-  return class_loss("nll_loss", cast_for_sum(log_probabilities), targets, false, options);
+  return class_loss("nll_loss", log_probabilities, targets, false, options);
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, LossOptions options) {

@@ -37,12 +37,12 @@ Tensor fused_layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bia
   const Scalar epsilon = eps;
   Tensor y = Tensor::allocate(x.shape(), x.options());
   const Tensor stats = Tensor::allocate({x.size(0), 2}, x.options());
-  enqueue("layer_norm", kind::LayerNorm{Pass::forward}, {x, weight, bias}, {y, stats}, {&epsilon, 1});
+  enqueue("layer_norm", kind::LayerNorm{Pass::forward, x.size(1)}, {x, weight, bias}, {y, stats}, {&epsilon, 1});
   return with_gradient("layer_norm", std::move(y), {x, weight, bias}, {x, weight, bias, stats}, [eps](Backward& b) {
     if (b.recorded()) return differentiate(b, [&](TensorList in) { return definition(in[0], in[1], in[2], 1, eps); });
     std::array<Tensor, 3> gradients;
     for (int i = 0; i < 3; ++i) gradients[i] = Tensor::allocate(b.shape(i), b.grad().options());
-    enqueue("layer_norm", kind::LayerNorm{Pass::input_gradient},
+    enqueue("layer_norm", kind::LayerNorm{Pass::input_gradient, b.shape(0)[1]},
             {b.saved(0), b.saved(1), b.saved(3), b.grad().contiguous()}, gradients);
     for (int i = 0; i < 3; ++i) b.give(i, gradients[i]);
   });
@@ -92,7 +92,7 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tens
   const Tensor scale = affine_part("layer_norm", weight, 1, normalized_shape, width, wide);
   const Tensor shift = affine_part("layer_norm", bias, 0, normalized_shape, width, wide);
   const Tensor rows = wide.reshape({x.shape().slice(0, leading).numel(), width[0]});
-  const bool fused = supports(kind::LayerNorm{Pass::forward}, rows);
+  const bool fused = supports(kind::LayerNorm{Pass::forward, width[0]}, rows);
   const Tensor y =
       fused ? fused_layer_norm(rows.contiguous(), scale, shift, eps) : definition(rows, scale, shift, 1, eps);
   return y.reshape(x.shape()).to(x.dtype());

@@ -117,7 +117,7 @@ class Strip {
     alignas(64) std::array<float, kPitch> logsumexp{};
     alignas(64) std::array<float, kPitch> delta{};
     std::copy_n(frame_.data<float>(in_[4]) + flat_, count_, logsumexp.begin());
-    std::copy_n(frame_.data<float>(in_[5]) + flat_, count_, delta.begin());
+    for (int64_t i = 0; i < count_; ++i) delta[i] = *head_of(frame_, in_[5], batch_, head_).from(first_ + i).data;
     const float* upstream = transposed(own(in_[3]), s_.width);
     const Head q = dense(own(in_[0]), s_.depth);
     const Head dout = dense(own(in_[3]), s_.width);

@@ -23,7 +23,7 @@ class CudaStream : public Stream {
     gpu.spare_reports.pop_back();
     *report_ = {};
     const plan::Policy policy{[&gpu](const Launch& product) { return is_epilogue(gpu, product); },
-                              std::min(kUnsharedBytes, gpu.driver->memory_bytes() / 32)};
+                              std::min(kUnsharedBytes, gpu.driver->memory_bytes() / 32), true};
     cache_.emplace(
         [this](plan::Plan plan) {
           return std::make_unique<Executable>(gpu_, FaultFlag{flag_.data(), report_}, std::move(plan));
@@ -106,10 +106,13 @@ class CudaBackend : public Backend {
   }
 
   bool supports(const Kind& kind, DType dtype) const override {
-    const bool multiplies = std::holds_alternative<kind::Matmul>(kind) ||
-                            std::holds_alternative<kind::Convolution>(kind) ||
-                            std::holds_alternative<kind::Attention>(kind);
-    return dtype == DType::f32 || (dtype == DType::bf16 && multiplies);
+    if (const auto* norm = std::get_if<kind::LayerNorm>(&kind); norm != nullptr && norm->width > kMaxNormWidth)
+      return false;
+    const bool reads_bf16 =
+        std::holds_alternative<kind::Matmul>(kind) || std::holds_alternative<kind::Convolution>(kind) ||
+        std::holds_alternative<kind::Attention>(kind) || std::holds_alternative<kind::LinearAttention>(kind) ||
+        std::holds_alternative<kind::CrossEntropy>(kind);
+    return dtype == DType::f32 || (dtype == DType::bf16 && reads_bf16);
   }
   std::unique_ptr<Stream> open_stream() override { return std::make_unique<CudaStream>(gpu_); }
 

@@ -13,12 +13,14 @@
 
 namespace heddle::cuda {
 
+inline int64_t knob(const char* name, int64_t usual) { return getenv(name) ? atol(getenv(name)) : usual; }  // TUNING
+
 // A CUDA stream. Work on one lane runs in order, and later than the call that gave it.
 using Lane = int;
 constexpr Lane kMainLane = 0;
 constexpr Lane kUploadLane = 1;
-constexpr Lane kFirstBranch = 2;  // graphs are recorded on the branches
-constexpr int kBranches = 4;
+constexpr Lane kFirstBranch = 2;  // graphs are recorded on the branches, and this one's kernels go first
+constexpr int kBranches = 8;
 
 // Element (batch, i, j) is at batch * batch_stride + i * pitch + j, or with i and j swapped if `transposed`.
 struct MatrixForm {
@@ -73,6 +75,13 @@ class Graph {
 
 using Function = void*;
 
+struct Grid {
+  int64_t blocks;
+  int threads = 256;
+  int64_t shared_bytes = 0;  // beyond what the kernel declares
+  int resident = 0;          // how many blocks a processor must have the registers for, or 0 to leave it open
+};
+
 // Only wait_for(lane) may be called while another thread is in a call.
 class Driver {
  public:
@@ -98,8 +107,7 @@ class Driver {
   // Each source defines one KERNEL, and may include the files in kernels/.
   virtual std::vector<Function> load(std::span<const std::string> sources) = 0;
   // The parameters are the bytes of the kernel's one argument, and are copied at the call.
-  virtual void launch(Lane lane, Function function, int64_t blocks, int threads,
-                      std::span<const int64_t> parameters) = 0;
+  virtual void launch(Lane lane, Function function, const Grid& grid, std::span<const int64_t> parameters) = 0;
   virtual std::unique_ptr<Routine> prepare(const LibraryCall& call) = 0;
 
   // Records what `work` gives to kFirstBranch, and to lanes that wait for it and that it waits for again.

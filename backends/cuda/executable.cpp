@@ -14,10 +14,11 @@ namespace {
 constexpr int kRunsBeforeGraph = 3;  // by then most of the words that change have changed
 constexpr size_t kMinStepsForGraph = 3;
 constexpr size_t kMaxGraphs = 4;
+constexpr int64_t kScratchRingBytes = int64_t{128} << 20;
 
 const std::string& slot_copy_source() {
   static const std::string source =
-      kernel_source("map.cuh", "", "copy_bytes(p.pointer<u8>(0), p.pointer<u8>(1), p.size(0));", kThreads, 2, 1);
+      kernel_source("map.cuh", "", "copy_bytes(p.pointer<u8>(0), p.pointer<u8>(1), p.size(0));", {}, 2, 1);
   return source;
 }
 
@@ -29,7 +30,7 @@ size_t independent_updates(std::span<const Launch> launches) {
   std::set<int> written;
   size_t count = 0;
   for (const Launch& launch : launches) {
-    if (!launch.assigns() || launch.program == nullptr || launch.program->can_fault()) break;
+    if (!launch.assigns() || !std::holds_alternative<kind::Map>(launch.kind) || launch.program->can_fault()) break;
     const auto in = [](const std::set<int>& buffers) {
       return [&buffers](const Operand& operand) { return buffers.contains(operand.buffer); };
     };
@@ -48,10 +49,8 @@ size_t independent_updates(std::span<const Launch> launches) {
 
 Executable::Executable(Gpu& gpu, FaultFlag flag, plan::Plan made) : Prepared(std::move(made)), gpu_(gpu), flag_(flag) {
   lower_launches();
-  std::vector<plan::Work> work;
   std::vector<std::string> sources;
   for (const Task& task : tasks_) {
-    work.push_back({task.launches, task.can_fault});
     for (const Step& step : task.steps) sources.push_back(step.routine != nullptr ? slot_copy_source() : step.source);
     can_fault_ = can_fault_ || task.can_fault;
   }
@@ -62,36 +61,43 @@ Executable::Executable(Gpu& gpu, FaultFlag flag, plan::Plan made) : Prepared(std
   suits_a_graph_ = sources.size() >= kMinStepsForGraph && !profile::is_on() &&
                    std::none_of(plan.launches.begin(), plan.launches.end(), sums);
   gpu.load(sources);
-  placements_ = plan::schedule(plan, work, kBranches);
   bind_steps();
 }
 
 void Executable::lower_launches() {
+  auto group = plan.groups.begin();
   for (std::span<const Launch> rest = plan.launches; !rest.empty();) {
     const size_t updates = independent_updates(rest);
-    for (Task& task : lower_updates(gpu_, rest.first(updates))) tasks_.push_back(std::move(task));
-    if (updates == 0)
-      std::visit([&](const auto& kind) { lower(kind, rest[0], tasks_.emplace_back(gpu_, rest[0])); }, rest[0].kind);
-    rest = rest.subspan(std::max<size_t>(updates, 1));
+    const std::span<const Launch> together = rest.first(updates > 0 ? updates : *group);
+    rest = rest.subspan(together.size());
+    group += std::max<int64_t>(static_cast<int64_t>(updates), 1);
+    const auto own = std::find_if(together.begin(), together.end(),
+                                  [](const Launch& launch) { return !std::holds_alternative<kind::Map>(launch.kind); });
+    if (own == together.end()) {
+      for (Task& task : lower_maps(gpu_, plan, together)) tasks_.push_back(std::move(task));
+      continue;
+    }
+    std::vector<const Launch*> launches;
+    for (const Launch& launch : together) launches.push_back(&launch);
+    std::visit([&](const auto& kind) { lower(kind, *own, tasks_.emplace_back(gpu_, plan, launches)); }, own->kind);
   }
 }
 
 // Lists every word of the plan in one row, which is also the table's layout.
 void Executable::bind_steps() {
-  // Tasks on one branch run in turn, so each branch has one piece of scratch, after the plan's own temporaries.
-  std::array<int64_t, kBranches + 1> scratch{plan.workspace_bytes};
-  for (size_t i = 0; i < tasks_.size(); ++i) {
-    int64_t& bytes = scratch[placements_[i].branch + 1];
-    bytes = std::max(bytes, tasks_[i].scratch_bytes);
-  }
-  std::partial_sum(scratch.begin(), scratch.end(), scratch.begin());
-  workspace_bytes_ = scratch.back();
-
-  for (size_t i = 0; i < tasks_.size(); ++i) {
-    std::vector<Bound>& bound = bound_.emplace_back();
-    for (const Step& step : tasks_[i].steps) {
+  // Scratch is a ring after the plan's own temporaries, so that tasks which are near each other do not share any.
+  const int64_t ring_bytes = std::min(kScratchRingBytes, gpu_.driver->memory_bytes() / 64);
+  workspace_bytes_ = plan.workspace_bytes;
+  int64_t used = 0;
+  for (const Task& task : tasks_) {
+    if (used + task.scratch_bytes > ring_bytes) used = 0;
+    const int64_t scratch = plan.workspace_bytes + used;
+    used += task.scratch_bytes;
+    workspace_bytes_ = std::max(workspace_bytes_, scratch + task.scratch_bytes);
+    for (const Step& step : task.steps) {
       const size_t first = words_.size();
-      bound.push_back({&step, gpu_.function(step.routine != nullptr ? slot_copy_source() : step.source), first});
+      bound_.push_back(
+          {&task, &step, gpu_.function(step.routine != nullptr ? slot_copy_source() : step.source), first, scratch});
       words_.insert(words_.end(), step.words.begin(), step.words.end());
       words_.insert(words_.end(), step.table.begin(), step.table.end());
       for (size_t k = 0; k < step.slots.size(); ++k) {
@@ -99,7 +105,7 @@ void Executable::bind_steps() {
         if (step.slots[k].bytes == 0) selectors_.push_back(first + k);
       }
       for (Word& word : std::span(words_).subspan(first)) {
-        if (word.from == Word::From::scratch) word.constant += scratch[placements_[i].branch];
+        if (word.from == Word::From::scratch) word.constant += scratch;
         if (word.from == Word::From::table) word.constant = 8 * static_cast<int64_t>(first + step.words.size());
       }
       always_needs_table_ = always_needs_table_ || !step.table.empty();
@@ -108,6 +114,29 @@ void Executable::bind_steps() {
   if (always_needs_table_ || suits_a_graph_) table_ = Block(gpu_, 8 * std::ssize(words_));
   values_.resize(words_.size());
   changes_.resize(words_.size());
+}
+
+// A step touches only what its words name, so one that prepares or finishes its task's work can run beside the rest.
+// Buffers outside the workspace are numbered below it.
+plan::Work Executable::work_of(const Bound& bound) const {
+  const Task& task = *bound.task;
+  std::set<int> written;
+  for (const Launch* launch : task.launches) {
+    for (const Operand& output : launch->outputs) written.insert(output.buffer);
+  }
+  plan::Work work{.can_fault = task.can_fault, .assigns = task.launches[0]->assigns()};
+  for (const auto* words : {&bound.step->words, &bound.step->table}) {
+    for (const Word& word : *words) {
+      if (word.from == Word::From::scratch)
+        work.accesses.push_back({bound.scratch, bound.scratch + task.scratch_bytes, true});
+      if (word.from != Word::From::buffer) continue;
+      const int64_t place = plan.places[word.index];
+      const int64_t start = place >= 0 ? place : -1 - word.index;
+      work.accesses.push_back(
+          {start, start + (place >= 0 ? plan.buffers[word.index].bytes : 1), written.contains(word.index)});
+    }
+  }
+  return work;
 }
 
 bool Executable::run(const Batch& batch) {
@@ -132,12 +161,13 @@ bool Executable::run(const Batch& batch) {
     gpu_.driver->wait_for(kMainLane);
     return profile::now();
   };
-  for (size_t i = 0; i < tasks_.size(); ++i) {
+  auto bound = bound_.begin();
+  for (const Task& task : tasks_) {
     const double start = profile::is_on() ? time_when_idle() : 0;
-    for (const Bound& bound : bound_[i]) issue(bound, kMainLane, false);
+    for (size_t k = 0; k < task.steps.size(); ++k) issue(*bound++, kMainLane, false);
     if (!profile::is_on()) continue;
     time_when_idle();
-    profile::add_kernel(tasks_[i].launches, start);
+    profile::add_kernel(task.launches, start);
   }
   return false;
 }
@@ -187,15 +217,20 @@ Graph* Executable::select_graph() {
 }
 
 void Executable::record_branches() {
+  if (placements_.empty()) {
+    std::vector<plan::Work> work;
+    for (const Bound& bound : bound_) work.push_back(work_of(bound));
+    placements_ = plan::schedule(work, knob("BRANCHES", kBranches));
+  }
   Driver& driver = *gpu_.driver;
   constexpr int kJoin = Uploader::kEvents;
-  const auto event_of = [](size_t task) { return kJoin + 1 + static_cast<int>(task); };
+  const auto event_of = [](size_t step) { return kJoin + 1 + static_cast<int>(step); };
   driver.record(kJoin, kFirstBranch);
   for (int branch = 1; branch < kBranches; ++branch) driver.make_wait(kFirstBranch + branch, kJoin);
-  for (size_t i = 0; i < tasks_.size(); ++i) {
+  for (size_t i = 0; i < bound_.size(); ++i) {
     const Lane lane = kFirstBranch + placements_[i].branch;
     for (const int earlier : placements_[i].waits_for) driver.make_wait(lane, event_of(earlier));
-    for (const Bound& bound : bound_[i]) issue(bound, lane, true);
+    issue(bound_[i], lane, true);
     if (placements_[i].awaited) driver.record(event_of(i), lane);
   }
   for (int branch = 1; branch < kBranches; ++branch) {
@@ -210,7 +245,7 @@ void Executable::issue(const Bound& bound, Lane lane, bool in_graph) {
   if (step.routine == nullptr) {
     indices_.resize(count);
     std::iota(indices_.begin(), indices_.end(), bound.first);
-    return launch(lane, bound.function, step.op, {step.blocks, step.threads}, indices_, step.sizes, in_graph);
+    return launch(lane, bound.function, step.op, step.grid, indices_, step.sizes, in_graph);
   }
 
   const auto through_slot = [&](size_t k) {
@@ -234,7 +269,7 @@ void Executable::issue(const Bound& bound, Lane lane, bool in_graph) {
 }
 
 // Lays the arguments out as the Parameters of kernels/common.cuh.
-void Executable::launch(Lane lane, Function function, const char* op, Grid grid, std::span<const size_t> words,
+void Executable::launch(Lane lane, Function function, const char* op, const Grid& grid, std::span<const size_t> words,
                         std::span<const int64_t> sizes, bool in_graph) {
   parameters_.assign({as_word(flag_.raised), as_word(flag_.report), as_word(op)});
   for (const size_t word : words) {
@@ -242,7 +277,7 @@ void Executable::launch(Lane lane, Function function, const char* op, Grid grid,
     parameters_.push_back(in_graph && changes_[word] != 0 ? as_word(table_.data() + 8 * word) : 0);
   }
   parameters_.insert(parameters_.end(), sizes.begin(), sizes.end());
-  gpu_.driver->launch(lane, function, grid.blocks, grid.threads, parameters_);
+  gpu_.driver->launch(lane, function, grid, parameters_);
 }
 
 }  // namespace heddle::cuda

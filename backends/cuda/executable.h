@@ -29,9 +29,11 @@ class Executable : public plan::Prepared {
 
  private:
   struct Bound {
+    const Task* task;
     const Step* step;
     Function function;
-    size_t first;  // of its words. The words of its table, then the places of its slots, come after them.
+    size_t first;     // of its words. The words of its table, then the places of its slots, come after them.
+    int64_t scratch;  // where its task's lies in the workspace
   };
   struct Captured {
     std::vector<int64_t> key;
@@ -40,19 +42,20 @@ class Executable : public plan::Prepared {
 
   void lower_launches();
   void bind_steps();
+  plan::Work work_of(const Bound& bound) const;
   void evaluate_words(const Batch& batch);
   void watch_for_changes();
   Graph* select_graph();
   void record_branches();
   void issue(const Bound& bound, Lane lane, bool in_graph);
-  void launch(Lane lane, Function function, const char* op, Grid grid, std::span<const size_t> words,
+  void launch(Lane lane, Function function, const char* op, const Grid& grid, std::span<const size_t> words,
               std::span<const int64_t> sizes, bool in_graph);
 
   Gpu& gpu_;
   FaultFlag flag_;
   std::vector<Task> tasks_;
-  std::vector<plan::Placement> placements_;  // one a task
-  std::vector<std::vector<Bound>> bound_;    // likewise
+  std::vector<Bound> bound_;                 // one a step
+  std::vector<plan::Placement> placements_;  // likewise
   int64_t workspace_bytes_ = 0;
   bool suits_a_graph_ = false;
   bool can_fault_ = false;

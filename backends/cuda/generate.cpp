@@ -49,22 +49,39 @@ std::string literal(Scalar value) {
                  value.real());
 }
 
-// `load<ragged>(data, layout, i, count, values);`, or the same for a store.
-std::string transfer(const char* function, const Operand& operand, const std::string& values, Arguments& arguments) {
+// The start of a call of load_operand or store_operand, from its template argument on.
+std::string transfer(const Operand& operand, Arguments& arguments) {
   const Layout layout = operand.layout.collapsed();
-  const bool ragged = layout.shape.size() > 1 && layout.shape.back() % 4 != 0;
-  return message("    {}<{}>({}, i, count, {});\n", function, ragged, arguments.list(operand, layout), values);
+  const int64_t stride = layout.strides.back();
+  const char* along = stride == 1 ? "dense" : (stride == 0 ? "same" : "strided");
+  if (layout.shape.size() > 1 && layout.shape.back() % 4 != 0) along = "ragged";
+  return message("<Along::{}>({}, i, count", along, arguments.list(operand, layout));
+}
+
+// Which values reach an output without being rounded to bf16.
+std::vector<char> needs_every_bit(const Program& program, std::span<const Operand> outputs) {
+  std::vector<char> needs(program.code.size());
+  for (size_t n = 0; n < program.outputs.size(); ++n) {
+    if (outputs.empty() || outputs[n].dtype != DType::bf16) needs[program.outputs[n]] = 1;
+  }
+  for (size_t n = needs.size(); n-- > 0;) {
+    const Instruction& instruction = program.code[n];
+    if (needs[n] == 0 || (instruction.op == Op::cast && instruction.dtype == DType::bf16)) continue;
+    for (int k = 0; k < operand_count(instruction.op); ++k) needs[instruction.operands[k]] = 1;
+  }
+  return needs;
 }
 
 // Defines v0, v1, ... `read` gives the expression for an input or a scalar.
-std::string instructions(const Program& program, std::span<const Operand> tables, Arguments& arguments,
-                         const std::function<std::string(const Instruction&, size_t)>& read) {
+std::string instructions(const Program& program, std::span<const Operand> tables, std::span<const Operand> outputs,
+                         Arguments& arguments, const std::function<std::string(const Instruction&, size_t)>& read) {
+  const std::vector<char> exact = needs_every_bit(program, outputs);
   std::string text;
   for (size_t n = 0; n < program.code.size(); ++n) {
     const Instruction& instruction = program.code[n];
     const auto name = [&](int k) { return message("v{}", instruction.operands[k]); };
     std::string value;
-    if (instruction.op == Op::input || instruction.op == Op::scalar) {
+    if (instruction.op == Op::input || instruction.op == Op::scalar || instruction.op == Op::product) {
       value = read(instruction, n);
     } else if (instruction.op == Op::constant) {
       value = literal(instruction.literal);
@@ -78,6 +95,9 @@ std::string instructions(const Program& program, std::span<const Operand> tables
                       arguments.list(name(0), name(1), reinterpret_cast<std::intptr_t>(instruction.complaint)));
     } else if (instruction.op == Op::cast) {
       value = message("widen(narrow<{}>({}))", element_type(instruction.dtype), name(0));
+    } else if ((instruction.op == Op::exp || instruction.op == Op::sigmoid) && exact[n] == 0 &&
+               instruction.dtype != DType::f64) {
+      value = message(instruction.op == Op::exp ? "coarse_exp({})" : "fast_inverse(1 + coarse_exp(-{}))", name(0));
     } else {
       value = message(formula(instruction.op, is_floating(instruction.dtype)), name(0), name(1), name(2));
     }
@@ -90,46 +110,58 @@ std::string instructions(const Program& program, std::span<const Operand> tables
 
 std::string value_type(DType dtype) { return to_string(widened(dtype)); }
 
-std::string generate_program(const Launch& launch, Arguments& arguments) {
+std::string generate_program(const Launch& launch, Arguments& arguments, const Passing& passing) {
   const Program& program = *launch.program;
+  std::string members;
+  std::string loads;
   std::string before;
-  std::string each = instructions(program, launch.inputs, arguments, [&](const Instruction& read, size_t n) {
-    if (read.op == Op::scalar) {
-      before += message("    const {} in{} = {};\n", value_type(read.dtype), n,
-                        arguments.scalar(launch.first_scalar + read.slot, read.dtype));
-      return message("in{}", n);
-    }
-    before += message("    {} in{}[4];\n", value_type(read.dtype), n) +
-              transfer("load", launch.inputs[read.slot], message("in{}", n), arguments);
-    return message("in{}[k]", n);
-  });
+  std::string each =
+      instructions(program, launch.inputs, launch.outputs, arguments, [&](const Instruction& read, size_t n) {
+        if (read.op == Op::scalar) {
+          before += message("    const {} in{} = {};\n", value_type(read.dtype), n,
+                            arguments.scalar(launch.first_scalar + read.slot, read.dtype));
+          return message("in{}", n);
+        }
+        if (read.op == Op::product) return std::string("values[k]");
+        const Operand& input = launch.inputs[read.slot];
+        if (passing.given != nullptr && input.buffer == passing.given->buffer) return std::string("values[k]");
+        members += message("  Quad<{}> in{};\n",
+                           element_type(input.buffer == Operand::kCounting ? DType::i64 : input.dtype), n);
+        loads += message("    in{} = load_operand{});\n", n, transfer(input, arguments));
+        return message("in{}[k]", n);
+      });
+  if (program.can_fault()) each = "      if (k >= count) continue;\n" + each;
 
   std::string after;
-  const bool folded = std::holds_alternative<kind::Reduce>(launch.kind);
-  if (folded) each += message("      result[k] = v{};\n", program.outputs[0]);
-  for (size_t n = folded ? 1 : 0; n < launch.outputs.size(); ++n) {
+  std::string result = "f32";
+  for (int n = 0; n < std::ssize(launch.outputs); ++n) {
+    if (n == passing.result) {
+      each += message("      values[k] = v{};\n", program.outputs[n]);
+      result = value_type(program.code[program.outputs[n]].dtype);
+      if (!passing.stores_result) continue;
+    }
     before += message("    {} out{}[4] = {{}};\n", value_type(launch.outputs[n].dtype), n);
     each += message("      out{}[k] = v{};\n", n, program.outputs[n]);
-    after += transfer("store", launch.outputs[n], message("out{}", n), arguments);
+    after += message("    store_operand{}, out{});\n", transfer(launch.outputs[n], arguments), n);
   }
   return message(
-      "struct Program {{\n"
-      "  using Result = {};\n"
+      "struct {} {{\n"
+      "  using Result = {};\n{}"
       "  template <class Source>\n"
-      "  static DEVICE void run(const Source& p, i64 i, int count, Result (&result)[4]) {{\n{}"
-      "    UNROLL for (int k = 0; k < 4; ++k) {{\n"
-      "      if (k >= count) continue;\n{}"
-      "    }}\n{}"
+      "  DEVICE void load(const Source& p, i64 i, int count) {{\n{}  }}\n"
+      "  template <class Source, class Value>\n"
+      "  DEVICE void run(const Source& p, i64 i, int count, Value (&values)[4]) const {{\n{}"
+      "    UNROLL for (int k = 0; k < 4; ++k) {{\n{}    }}\n{}"
       "  }}\n"
       "}};\n",
-      value_type(program.code[program.outputs[0]].dtype), before, each, after);
+      passing.name, result, members, loads, before, each, after);
 }
 
 std::string generate_score(const kind::Attention& attention, const Launch& launch, Arguments& arguments) {
   const auto tables = std::span(launch.inputs).subspan(attention.tables_at());
   const auto body = [&](const Program& program) {
     constexpr std::array kNames{"score", "at.batch", "at.head", "at.query", "at.key", "upstream"};
-    return instructions(program, tables, arguments,
+    return instructions(program, tables, {}, arguments,
                         [&](const Instruction& read, size_t) { return std::string(kNames.at(read.slot)); });
   };
   std::string value = "      return score;\n";
@@ -143,19 +175,20 @@ std::string generate_score(const kind::Attention& attention, const Launch& launc
       const Operand& table = launch.outputs[3 + attention.gradient_tables.at(lookup)];
       const std::string index =
           message("p.checks.index(v{}, {})", outputs[2 * lookup + 1], arguments.size(table.shape().numel()));
-      gradient += message("      if (v{0} != 0) atomicAdd({1} + {2}, v{0});\n", outputs[2 * lookup + 2],
+      gradient += message("      if (Tables && v{0} != 0) atomicAdd({1} + {2}, v{0});\n", outputs[2 * lookup + 2],
                           arguments.pointer(table), index);
     }
     gradient += message("      return v{};\n", outputs[0]);
   }
   return message(
       "struct Score {{\n"
+      "  static constexpr bool kHasRule = {};\n"
       "  template <class Source>\n"
       "  static DEVICE float value(const Source& p, float score, const Pair& at) {{\n{}  }}\n"
-      "  template <class Source>\n"
+      "  template <bool Tables, class Source>\n"
       "  static DEVICE float gradient(const Source& p, float score, const Pair& at, float upstream) {{\n{}  }}\n"
       "}};\n",
-      value, gradient);
+      attention.score != nullptr, value, gradient);
 }
 
 }  // namespace heddle::cuda

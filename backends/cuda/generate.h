@@ -6,8 +6,16 @@
 
 namespace heddle::cuda {
 
-// Defines `Program`, as kernels/map.cuh and kernels/reduce.cuh expect it, and adds what it reads to the arguments.
-std::string generate_program(const Launch& launch, Arguments& arguments);
+// What passes between a program and the kernel that runs it, in registers.
+struct Passing {
+  const char* name = "Program";
+  int result = -1;  // an output
+  bool stores_result = false;
+  const Operand* given = nullptr;  // an input
+};
+
+// Defines a Program of kernels/map.cuh, and adds what it reads to the arguments.
+std::string generate_program(const Launch& launch, Arguments& arguments, const Passing& passing = {});
 
 // Defines `Score`, as kernels/attention.cuh expects it.
 std::string generate_score(const kind::Attention& attention, const Launch& launch, Arguments& arguments);

@@ -25,8 +25,8 @@ inline void lower(const kind::AllReduce& sum, const Launch& launch, Task& task) 
   task.add_library_call(AllReduceCall{sum.group, x.dtype, x.shape().numel()}, {x}, {launch.outputs[0]});
 }
 
-// Assigns that do not touch each other's tensors: one task, and one kernel, for all that have the same program.
-std::vector<Task> lower_updates(Gpu& gpu, std::span<const Launch> updates);
+// Maps that do not touch each other's results: one task, and one kernel, for all that have the same program.
+std::vector<Task> lower_maps(Gpu& gpu, const plan::Plan& plan, std::span<const Launch> maps);
 
 // Stands before the call of a kernel that assigns.
 constexpr const char* kSkipAfterError = "if (p.checks.failed()) return;\n  ";
@@ -36,16 +36,21 @@ void add_copy(Task& task, const Operand& to, const Operand& from);
 void add_zeros(Task& task, const Operand& to);
 Operand dense_copy(Task& task, const Operand& from);
 
-// As in kernels/tensor_cores.cuh.
-constexpr int64_t kTileRows = 64;
-constexpr int64_t kTileDepth = 32;
-constexpr int kTileThreads = 128;
+constexpr int64_t kMaxNormWidth = 8192;  // a block has a row in its registers
+
+// How the warps of kernels/product.cuh share tiles.
+struct Split {
+  Split(Task& task, int64_t tiles, int64_t depth);
+  int64_t warps = 1;  // of a tile
+  Grid grid{};
+};
+
 inline const char* math_for(DType dtype, bool tf32) {
   if (dtype == DType::bf16) return "Math::bf16";
   return tf32 ? "Math::tf32" : "Math::exact";
 }
 
-// Whether cuBLASLt can do this product's program as its epilogue.
+// Whether one kernel can do this product and its program.
 bool is_epilogue(Gpu& gpu, const Launch& product);
 
 }  // namespace heddle::cuda

@@ -6,10 +6,15 @@
 namespace heddle::cuda {
 namespace {
 
-// The same elements, in the order of memory.
-Operand flat(Operand operand) {
-  operand.layout = Layout::dense(operand.shape().numel());
-  return operand;
+constexpr int64_t kTileRows = 64;  // as in kernels/tiles.cuh
+constexpr int kTileThreads = 128;
+
+// Whether two stages of these fit in the shared memory of every GPU.
+bool can_stage(DType dtype, int64_t widest) { return dtype == DType::bf16 && widest <= 128; }
+int64_t staged_bytes(bool staged, int64_t width) { return staged ? kTileRows * round_up(width, 64) * 2 : 0; }
+
+void check_length(const Launch& launch, int64_t length) {
+  require(length <= 1 << 30, "{}: a GPU takes at most {} tokens, not {}", launch.name, 1 << 30, length);
 }
 
 // With `reverse`, the rows run from the last to the first.
@@ -31,32 +36,47 @@ void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
   const auto extra = [&](bool given, int at) { return given ? arguments.pointer(in[at]) : "nullptr"; };
   const auto scalar = [&](int slot, DType dtype) { return arguments.scalar(launch.first_scalar + slot, dtype); };
   const bool listed = attention.listed_heads > 0;
+  const bool forward = attention.pass == kind::Pass::forward;
+  check_length(launch, std::max(q[2], k[2]));
   const std::string problem =
-      arguments.list(q[1], k[1], q[2], k[2], attention.listed_samples, attention.listed_heads,
+      arguments.list(q[0], q[1], k[1], q[2], k[2], attention.listed_samples, attention.listed_heads,
                      extra(attention.bounds, attention.bounds_at()), extra(listed, attention.tiles_at()),
                      extra(listed, attention.tiles_at() + 1), scalar(0, DType::f64), scalar(1, DType::i64),
                      scalar(2, DType::f64), scalar(3, DType::i64));
-  const std::string start = message("<{}, {}, {}, {}, {}, Score>(p, {{{}}}, {}", math_for(in[0].dtype, attention.tf32),
-                                    q[3], in[2].shape()[3], attention.causal, attention.dropout, problem,
-                                    arguments.list(heads(in[0]), heads(in[1]), heads(in[2])));
-  const std::string score = generate_score(attention, launch, arguments);
-  if (attention.pass == kind::Pass::forward) {
-    const std::string call = message("attend{}, {});", start, arguments.list(heads(out[0]), out[1]));
-    task.add_kernel("attention.cuh", call, std::move(arguments),
-                    {q[0] * q[1] * ceil_div(q[2], kTileRows), kTileThreads}, score);
-    return;
-  }
 
-  // dq and the tables' gradients are summed with atomics, in f32.
-  Operand dq = out[0].dtype == DType::f32 ? out[0] : task.scratch(q, DType::f32);
-  dq.layout = out[0].layout;
-  add_zeros(task, flat(dq));
-  for (const Operand& table : std::span(out).subspan(3)) add_zeros(task, flat(table));
-  const std::string call = message("attend_backward{}, {});", start,
-                                   arguments.list(heads(in[3]), in[4], in[5], heads(dq), heads(out[1]), heads(out[2])));
-  task.add_kernel("attention.cuh", call, std::move(arguments), {k[0] * k[1] * ceil_div(k[2], kTileRows), kTileThreads},
-                  score);
-  if (dq.dtype != out[0].dtype) add_copy(task, flat(out[0]), flat(dq));
+  // With two tiles of its own, a block reads the other side half as often. That pays in long walks, if blocks abound.
+  const int64_t widest = std::max(q[3], in[2].shape()[3]);
+  const bool staged = can_stage(in[0].dtype, widest);
+  const bool lean = staged && widest <= 64 && attention.score == nullptr;
+  const bool abound = q[0] * q[1] * ceil_div(q[2], kTileRows) >= 8 * int64_t{task.gpu.driver->processors()};
+  const int64_t own =
+      lean && !listed && !attention.dropout && abound && std::min(q[2], k[2]) >= knob(forward ? "OWNF" : "OWNB", 512)
+          ? 2
+          : 1;
+  const auto strips = [&](const Shape& x) { return x[0] * x[1] * ceil_div(x[2], own * kTileRows); };
+  const int64_t keys_bytes = staged_bytes(staged, q[3]);
+  const int64_t slot_bytes = keys_bytes + staged_bytes(staged, in[2].shape()[3]);
+  const Grid grid{.blocks = forward ? strips(q) : strips(q) + strips(k),
+                  .threads = kTileThreads,
+                  .shared_bytes = forward ? 2 * slot_bytes + own * keys_bytes : (2 + own) * slot_bytes + 1024,
+                  .resident = lean ? static_cast<int>(knob(forward ? "RESF" : "RESB", forward ? 5 : 4) - own) : 2};
+
+  const std::string start =
+      message("Attention<{}, {}, {}, {}, {}, {}, {}, Score, {}>", math_for(in[0].dtype, attention.tf32), staged, own,
+              q[3], in[2].shape()[3], attention.causal, attention.dropout, element_type(in[0].dtype));
+  const std::string score = generate_score(attention, launch, arguments);
+  const std::string read = arguments.list(heads(in[0]), heads(in[1]), heads(in[2]));
+  std::string call;
+  if (forward) {
+    call = message("{}::forward(p, {{{}}}, {});", start, problem, arguments.list(read, heads(out[0]), out[1]));
+  } else {
+    // The tables' gradients are summed with atomics.
+    for (const Operand& table : std::span(out).subspan(3)) add_zeros(task, table);
+    call =
+        message("{}::backward(p, {{{}}}, {{{}}});", start, problem,
+                arguments.list(read, heads(in[3]), in[4], heads(in[5]), heads(out[0]), heads(out[1]), heads(out[2])));
+  }
+  task.add_kernel("attention.cuh", call, std::move(arguments), grid, score);
 }
 
 // A sequence is cut into segments until there are enough blocks to fill a GPU.
@@ -73,17 +93,21 @@ void lower(const kind::LinearAttention& attention, const Launch& launch, Task& t
   const Shape states{walks * segments, kTileRows, q[3]};
   const Operand totals = task.scratch(states, DType::f32);
   const Operand& scale = in.back();
+  const bool staged = can_stage(in[0].dtype, q[3]);
+  check_length(launch, q[2]);
   for (const bool outputs : {false, true}) {
     if (!outputs && segments == 1) continue;
     Arguments arguments(task);
     std::string list = arguments.list(q[1], q[2], span, scale.shape()[3]);
     for (const Operand& x : {in[0], in[1], in[2], scale, launch.outputs[0]})
       list += ", " + heads_of(arguments, x, attention.reverse);
-    const std::string memory = arguments.list(totals, outputs ? task.scratch(states, DType::f32) : totals);
+    const std::string memory =
+        arguments.list(totals, task.scratch(outputs && !staged ? states : Shape{0}, in[0].dtype));
     const std::string call =
-        message("attend_linearly<{}, {}, {}, Scaled({}), {}>({{{}}}, {});", math_for(DType::f32, attention.tf32), q[3],
-                width, static_cast<int>(attention.scaled), outputs, list, memory);
-    task.add_kernel("linear_attention.cuh", call, std::move(arguments), {walks * segments, kTileThreads});
+        message("attend_linearly<{}, {}, {}, {}, Scaled({}), {}>({{{}}}, {});", math_for(in[0].dtype, attention.tf32),
+                staged, q[3], width, static_cast<int>(attention.scaled), outputs, list, memory);
+    const int64_t shared_bytes = (outputs ? 5 : 2) * staged_bytes(staged, q[3]) + 2 * staged_bytes(staged, 64);
+    task.add_kernel("linear_attention.cuh", call, std::move(arguments), {walks * segments, kTileThreads, shared_bytes});
   }
 }
 

@@ -15,8 +15,10 @@ std::string sliding(Arguments& arguments, const kind::Window& window, bool backw
   const auto axis = [&](int d) {
     return message("Axis<{}, {}, {}, {}>", window.size[d], window.stride[d], window.padding[d], window.dilation[d]);
   };
+  const std::string height = arguments.divisor(own[2]);
+  const std::string width = arguments.divisor(own[3]);
   return message("Window<{}, {}, {}>{{{}}}", axis(0), axis(1), backward,
-                 arguments.list(own[2], own[3], other[2], other[3]));
+                 arguments.list(height, width, other[2], other[3]));
 }
 
 // A pass reads `in` and stands on the pixels of `out`. For the gradient of the weight they are x and dy.
@@ -27,13 +29,11 @@ struct Geometry {
         depth(in.shape()[1] / groups),
         width(out.shape()[1] / groups),
         pixels(out.shape().erasing(1).numel()),
-        columns(width > 32 ? 64 : 32),
-        channels(message("{}, {}, {}", groups, depth, width)) {
-    tiles = message("{}, {}, {}", math_for(in.dtype, conv.tf32), columns, channels);
-  }
+        math(math_for(in.dtype, conv.tf32)),
+        channels(message("{}, {}, {}", groups, depth, width)) {}
 
-  int64_t groups, taps, depth, width, pixels, columns;
-  std::string channels, tiles;  // template arguments
+  int64_t groups, taps, depth, width, pixels;
+  std::string math, channels;  // template arguments
 };
 
 void lower_weight_gradient(const kind::Convolution& conv, const Launch& launch, Task& task) {
@@ -41,23 +41,23 @@ void lower_weight_gradient(const kind::Convolution& conv, const Launch& launch, 
   const Operand& x = launch.inputs[1];
   const Geometry g(conv, x, dy);
   const int64_t rows = g.taps * g.depth + 1;
-  const int64_t tiles = g.groups * ceil_div(rows, kTileRows) * ceil_div(g.width, g.columns);
+  const int64_t tiles = g.groups * ceil_div(rows, 32) * ceil_div(g.width, 32);
   // There are few tiles and many pixels, so the pixels are split until the device is full.
-  const int64_t wanted = ceil_div(4 * task.gpu.driver->processors(), tiles);
-  const int64_t span = round_up(std::clamp<int64_t>(ceil_div(g.pixels, wanted), 4 * kTileDepth, 8192), kTileDepth);
+  const int64_t wanted = std::max<int64_t>(2 * task.gpu.driver->processors() / tiles, 1);
+  const int64_t span = round_up(std::clamp<int64_t>(ceil_div(g.pixels, wanted), 256, 32768), 16);
   const int64_t parts = ceil_div(g.pixels, span);
   const Operand partial = task.scratch({parts, g.groups, rows, g.width}, DType::f32);
 
   Arguments arguments(task);
   const std::string list =
       arguments.list(sliding(arguments, conv.window, false, dy.shape(), x.shape()), x, dy, partial, g.pixels, span);
-  task.add_kernel("convolution.cuh", message("filter_gradient<{}>({});", g.tiles, list), std::move(arguments),
-                  {parts * tiles, kTileThreads});
+  task.add_kernel("convolution.cuh", message("filter_gradient<{}, 8, {}>({});", g.math, g.channels, list),
+                  std::move(arguments), {.blocks = parts * tiles, .resident = 2});
   Arguments finish(task);
   const std::string call =
       message("finish_filter_gradient({});",
               finish.list(partial, launch.outputs[0], launch.outputs[1], parts, g.groups, g.taps, g.depth, g.width));
-  task.add_kernel("convolution.cuh", call, std::move(finish), {ceil_div(g.groups * rows * g.width, 32)});
+  task.add_kernel("convolution.cuh", call, std::move(finish), threads_for(g.groups * rows * g.width));
 }
 
 }  // namespace
@@ -69,10 +69,10 @@ void lower(const kind::Convolution& conv, const Launch& launch, Task& task) {
   const Operand& out = launch.outputs[0];
   const Geometry g(conv, in, out);
 
-  // PyTorch's order is (group, channel of y, channel of x, tap). A pass wants the channels that it reads last.
+  // PyTorch's order is (group, channel of y, channel of x, tap). A pass wants the channels that it writes last.
   Operand filters = launch.inputs[1];
-  filters.layout = backward ? Layout::dense({g.groups, g.depth, g.width, g.taps}).permuted({0, 2, 3, 1})
-                            : Layout::dense({g.groups, g.width, g.depth, g.taps}).permuted({0, 1, 3, 2});
+  filters.layout = backward ? Layout::dense({g.groups, g.depth, g.width, g.taps}).permuted({0, 3, 1, 2})
+                            : Layout::dense({g.groups, g.width, g.depth, g.taps}).permuted({0, 3, 2, 1});
   if (!filters.layout.is_contiguous()) filters = dense_copy(task, filters);
 
   Arguments arguments(task);
@@ -82,8 +82,9 @@ void lower(const kind::Convolution& conv, const Launch& launch, Task& task) {
     task.add_kernel("convolution.cuh", message("convolve_thin<{}>({});", g.channels, list), std::move(arguments),
                     threads_for(out.shape().numel()));
   } else {
-    const Grid grid{ceil_div(g.pixels, kTileRows) * g.groups * ceil_div(g.width, g.columns), kTileThreads};
-    task.add_kernel("convolution.cuh", message("convolve<{}>({});", g.tiles, list), std::move(arguments), grid);
+    const Split split(task, ceil_div(g.pixels, 32) * g.groups * ceil_div(g.width, 32), g.taps * g.depth);
+    task.add_kernel("convolution.cuh", message("convolve<{}, {}, {}>({});", g.math, split.warps, g.channels, list),
+                    std::move(arguments), split.grid);
   }
 }
 
@@ -93,10 +94,13 @@ void lower(const kind::Pool& pool, const Launch& launch, Task& task) {
   const Operand& out = launch.outputs[0];
   Arguments arguments(task);
   const std::string winners = pool.max ? arguments.pointer((backward ? launch.inputs : launch.outputs)[1]) : "nullptr";
-  const std::string list = arguments.list(sliding(arguments, pool.window, backward, out.shape(), in.shape()), in, out,
-                                          winners, out.shape().numel(), out.shape()[1]);
+  const int64_t pixels = out.shape().erasing(1).numel();
+  const int64_t quads = ceil_div(out.shape()[1], 4);
+  const std::string channels = message("{{{}}}", arguments.list(pixels, out.shape()[1], arguments.divisor(quads)));
+  const std::string list =
+      arguments.list(sliding(arguments, pool.window, backward, out.shape(), in.shape()), in, out, winners, channels);
   task.add_kernel("pool.cuh", message("{}<{}>({});", backward ? "unpool" : "pool", pool.max, list),
-                  std::move(arguments), threads_for(out.shape().numel()));
+                  std::move(arguments), threads_for(pixels * quads));
 }
 
 }  // namespace heddle::cuda

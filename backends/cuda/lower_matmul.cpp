@@ -1,4 +1,6 @@
-// Matrix products go to cuBLASLt, with the bias, a residual and a ReLU as its epilogue.
+// Small matrix products have a kernel of our own, which takes any program. The others go to cuBLASLt, with the bias, a
+// residual and a ReLU as its epilogue.
+#include <heddle/backends/cuda/generate.h>
 #include <heddle/backends/cuda/lower.h>
 #include <heddle/tensor/check.h>
 
@@ -90,11 +92,56 @@ void lower_plainly(const kind::Matmul& product, const Launch& launch, const Size
                   threads_for(out.shape().numel()));
 }
 
+// In bf16 the library is as quick, unless its fast kernels cannot read the rows, or it would need a map after it.
+bool is_small(const Launch& launch, const Sizes& sizes) {
+  const DType dtype = launch.inputs[0].dtype;
+  if (!sizes.for_library || dtype == DType::f64 || sizes.batch.numel() > 1 || sizes.depth > 2048) return false;
+  const double work = static_cast<double>(sizes.rows * sizes.columns) * static_cast<double>(sizes.depth);
+  if (dtype == DType::f32)
+    return work <= (std::get<kind::Matmul>(launch.kind).tf32 ? 0x1p20 * knob("SMALLF", 256) : 0x1p25);
+  const auto odd = [](const Operand& x) { return !form_of(x) || form_of(x)->pitch % 8 != 0; };
+  return work <= 0x1p20 * knob("SMALLB", 64) && (knob("ALLB", 0) || odd(launch.inputs[0]) || odd(launch.inputs[1]) ||
+                                                 sizes.columns % 8 != 0 || !epilogue_of(launch));
+}
+
+void lower_small(const kind::Matmul& product, Launch launch, const Sizes& sizes, const Operand& a, const Operand& b,
+                 Task& task) {
+  if (launch.program == nullptr)
+    launch.program = std::make_shared<Program>(Program{{{.op = Op::product, .dtype = a.dtype}}, {0}});
+  const MatrixForm left = form_of(a).value();
+  const MatrixForm right = form_of(b).value();
+  const int64_t across = ceil_div(sizes.columns, 32);
+  const Split split(task, ceil_div(sizes.rows, 32) * across, sizes.depth);
+  Arguments arguments(task);
+  const std::string program = generate_program(launch, arguments);
+  const std::string list =
+      arguments.list(a, left.pitch, b, right.pitch, product.bias ? launch.inputs[2] : b, product.bias, sizes.rows,
+                     sizes.columns, sizes.depth, arguments.divisor(across));
+  const std::string call = message("small_product<{}, {}, {}, {}, Program>(p, {});", math_for(a.dtype, product.tf32),
+                                   split.warps, !left.transposed, !right.transposed, list);
+  task.add_kernel("product.cuh", call, std::move(arguments), split.grid, program);
+}
+
 }  // namespace
+
+Split::Split(Task& task, int64_t tiles, int64_t depth) {
+  const int64_t room = knob("ROOM", 16) * int64_t{task.gpu.driver->processors()};  // for warps
+  while (warps < 8 && 2 * warps * tiles <= room && 16 * warps < depth) warps *= 2;
+  const int64_t block = std::max<int64_t>(warps, 4);
+  grid = {.blocks = ceil_div(tiles * warps, block),
+          .threads = static_cast<int>(32 * block),
+          .resident = static_cast<int>(16 / block)};
+}
 
 bool is_epilogue(Gpu& gpu, const Launch& product) {
   const Sizes sizes(product);
   if (!sizes.for_library || sizes.batch.numel() > 1 || product.inputs[0].dtype == DType::f64) return false;
+  // An update would hold its product back until the step's last check. A program's quads start at multiples of four.
+  const auto is_flat = [](const Operand& x) { return x.layout.collapsed().shape.size() == 1; };
+  const auto read = std::span(product.inputs).subspan(plan::own_inputs(product));
+  const bool suits = sizes.columns % 4 == 0 || (std::all_of(read.begin(), read.end(), is_flat) &&
+                                                std::all_of(product.outputs.begin(), product.outputs.end(), is_flat));
+  if (is_small(product, sizes)) return suits && !product.assigns();
   const std::optional<Epilogue> epilogue = epilogue_of(product);
   return epilogue && (!epilogue->relu || gpu.relu_keeps_nan());
 }
@@ -105,6 +152,7 @@ void lower(const kind::Matmul& product, const Launch& launch, Task& task) {
   const auto readable = [&](const Operand& operand) { return form_of(operand) ? operand : dense_copy(task, operand); };
   const Operand a = readable(launch.inputs[0]);
   const Operand b = readable(launch.inputs[1]);
+  if (is_small(launch, sizes)) return lower_small(product, launch, sizes, a, b, task);
   const Epilogue epilogue = epilogue_of(launch).value();
   ProductCall call{a.dtype,
                    product.tf32,

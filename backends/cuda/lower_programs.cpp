@@ -8,7 +8,17 @@ namespace heddle::cuda {
 namespace {
 
 int64_t size_of_map(const Launch& launch) { return launch.outputs[0].shape().numel(); }
-Grid grid_of_map(const Launch& launch) { return threads_for(ceil_div(size_of_map(launch), 4)); }
+
+// How many quads a thread has under way. A small launch needs all the threads that it can get instead.
+int64_t quads_at_once(const Launch& launch, int64_t size) {
+  constexpr int64_t kLarge = int64_t{1} << 20;
+  if (size < kLarge) return 1;
+  return launch.inputs.size() <= 2 && size >= 4 * kLarge ? 4 : 2;
+}
+
+int64_t blocks_of_map(const Launch& launch, int64_t quads) {
+  return ceil_div(size_of_map(launch), 4 * quads * kThreads);
+}
 
 int64_t power_of_two(int64_t at_least, int64_t at_most) {
   return std::min(at_most,
@@ -21,68 +31,83 @@ struct Tiling {
       : outer(outer), length(length), inner(inner), width((inner == 1 ? length : inner) % 4 == 0 ? 4 : 1) {
     const int64_t columns = inner == 1 ? 1 : inner / width;
     const int64_t steps = inner == 1 ? length / width : length;
-    down = power_of_two(ceil_div(steps, 4), kThreads / power_of_two(columns, 32));
+    // Wide strips suit the memory, but make few blocks.
+    const int64_t widest = outer * length * inner > int64_t{1} << 22 ? 32 : 8;
+    down = power_of_two(ceil_div(steps, 4), kThreads / power_of_two(columns, widest));
     across = power_of_two(columns, kThreads / down);
-    const int64_t blocks = ceil_div(outer, kThreads / (across * down)) * ceil_div(columns, across);
+    strips = ceil_div(columns, across);
+    const int64_t blocks = ceil_div(outer, kThreads / (across * down)) * strips;
     // A second launch costs as much as 32 more reads by each thread. No thread adds up more than 4,096 values.
     const int64_t reads = ceil_div(steps, down);
     if (blocks_wanted > 0 && reads > 32)
       chunks = std::max(std::min(blocks_wanted / blocks, reads / 8), ceil_div(reads, 4096));
+    span = ceil_div(steps, chunks) * (inner == 1 ? width : 1);
     grid = {blocks * chunks};
   }
 
   std::string text(Arguments& arguments) const {
-    return message("{{{}}}", arguments.list(outer, length, inner, width, across, down, chunks));
+    const auto power = [](int64_t value) { return int64_t{std::countr_zero(static_cast<std::uint64_t>(value))}; };
+    const std::string divisors = arguments.list(arguments.divisor(strips), arguments.divisor(chunks));
+    return message("{{{}}}", arguments.list(outer, length, inner, width, power(across), power(down), divisors, span));
   }
 
   int64_t outer, length, inner, width;
-  int64_t across = 1, down = 1, chunks = 1;
+  int64_t across = 1, down = 1, strips = 1, chunks = 1, span = 1;
   Grid grid{};
 };
+
+void lower_members(const std::string& program, Task& task) {
+  int64_t total = 0;
+  for (const Launch* member : task.launches) total += size_of_map(*member);
+  const int64_t quads = quads_at_once(*task.launches[0], total);
+  std::vector<Word> table;
+  std::vector<Word> rows;
+  int64_t blocks = 0;
+  int64_t words = 0;
+  for (const Launch* member : task.launches) {
+    Arguments own(task);
+    generate_program(*member, own);
+    table.push_back({.constant = blocks});
+    rows.push_back({.constant = size_of_map(*member)});
+    rows.insert(rows.end(), own.words.begin(), own.words.end());
+    for (const int64_t size : own.sizes) rows.push_back({.constant = size});
+    blocks += blocks_of_map(*member, quads);
+    words = std::ssize(own.words);
+  }
+  Arguments arguments(task);
+  arguments.words.push_back({Word::From::table});
+  const std::string call = message("{}map_members<Program, {}>(p.checks, p.pointer<i64>(0), {});",
+                                   task.launches[0]->assigns() ? kSkipAfterError : "", quads,
+                                   arguments.list(std::ssize(table), std::ssize(rows) / std::ssize(table), words));
+  table.insert(table.end(), rows.begin(), rows.end());
+  task.add_kernel("map.cuh", call, std::move(arguments), {blocks}, program).table = std::move(table);
+}
 
 }  // namespace
 
 void lower(const kind::Map& map, const Launch& launch, Task& task) {
   Arguments arguments(task);
   const std::string program = generate_program(launch, arguments);
-  const std::string call = message("{}map<Program>(p, thread_number(), {});", map.assigns ? kSkipAfterError : "",
+  const int64_t quads = quads_at_once(launch, size_of_map(launch));
+  const std::string call = message("{}map<Program, {}>(p, {});", map.assigns ? kSkipAfterError : "", quads,
                                    arguments.size(size_of_map(launch)));
-  task.add_kernel("map.cuh", call, std::move(arguments), grid_of_map(launch), program);
+  task.add_kernel("map.cuh", call, std::move(arguments), {blocks_of_map(launch, quads)}, program);
 }
 
-std::vector<Task> lower_updates(Gpu& gpu, std::span<const Launch> updates) {
+std::vector<Task> lower_maps(Gpu& gpu, const plan::Plan& plan, std::span<const Launch> maps) {
   std::map<std::string, std::vector<const Launch*>> by_program;
-  for (const Launch& launch : updates) {
-    Task unused(gpu, launch);
+  for (const Launch& launch : maps) {
+    Task unused(gpu, plan, {&launch});
     Arguments arguments(unused);
-    by_program[generate_program(launch, arguments)].push_back(&launch);
+    by_program[maps.size() > 1 ? generate_program(launch, arguments) : ""].push_back(&launch);
   }
   std::vector<Task> tasks;
   for (const auto& [program, members] : by_program) {
-    Task& task = tasks.emplace_back(gpu, *members[0]);
-    task.launches = members;
-    if (members.size() == 1) {
-      lower(kind::Map{.assigns = true}, *members[0], task);
-      continue;
-    }
-    std::vector<Word> table;
-    int64_t blocks = 0;
-    int64_t words = 0;
-    for (const Launch* member : members) {
-      Arguments own(task);
-      generate_program(*member, own);
-      for (const int64_t number : {blocks, size_of_map(*member)}) table.push_back({.constant = number});
-      table.insert(table.end(), own.words.begin(), own.words.end());
-      for (const int64_t size : own.sizes) table.push_back({.constant = size});
-      blocks += grid_of_map(*member).blocks;
-      words = std::ssize(own.words);
-    }
-    Arguments arguments(task);
-    arguments.words.push_back({Word::From::table});
-    const std::string call =
-        message("{}map_members<Program>(p.checks, p.pointer<i64>(0), {});", kSkipAfterError,
-                arguments.list(std::ssize(members), std::ssize(table) / std::ssize(members), words));
-    task.add_kernel("map.cuh", call, std::move(arguments), {blocks}, program).table = std::move(table);
+    Task& task = tasks.emplace_back(gpu, plan, members);
+    if (members.size() == 1)
+      lower(std::get<kind::Map>(members[0]->kind), *members[0], task);
+    else
+      lower_members(program, task);
   }
   return tasks;
 }
@@ -90,15 +115,20 @@ std::vector<Task> lower_updates(Gpu& gpu, std::span<const Launch> updates) {
 void lower(const kind::Reduce& reduce, const Launch& launch, Task& task) {
   constexpr std::array kNames{"sum", "prod", "max", "min", "argmax", "argmin"};
   const char* fold = kNames.at(static_cast<size_t>(reduce.fold));
-  const Tiling first(reduce.outer, reduce.length, reduce.inner, 4 * task.gpu.driver->processors());
+  const Tiling first(reduce.outer, reduce.length, reduce.inner, 12 * task.gpu.driver->processors());
   // A total is at most a value and a place.
   const Operand partial =
       task.scratch({first.chunks > 1 ? first.chunks : 0, reduce.outer, reduce.inner, 2}, DType::i64);
 
   Arguments arguments(task);
-  const std::string program = generate_program(launch, arguments);
-  const std::string call = message("reduce<Fold::{}, Program>(p, {});", fold,
-                                   arguments.list(first.text(arguments), partial, launch.outputs[0]));
+  const std::string program = generate_program(launch, arguments, {.result = 0});
+  const std::string target = first.chunks == 1
+                                 ? arguments.pointer(launch.outputs[0])
+                                 : message("static_cast<{}*>(nullptr)", element_type(launch.outputs[0].dtype));
+  const int quads =
+      first.span < 2 * first.down * (reduce.inner == 1 ? first.width : 1) ? 1 : (launch.inputs.size() <= 2 ? 4 : 2);
+  const std::string call = message("reduce<Fold::{}, Program, {}>(p, {});", fold, quads,
+                                   arguments.list(first.text(arguments), partial, target));
   task.add_kernel("reduce.cuh", call, std::move(arguments), first.grid, program);
   if (first.chunks == 1) return;
 

@@ -16,10 +16,12 @@ int64_t span_bytes(const Operand& operand) {
 
 std::string element_type(DType dtype) { return dtype == DType::boolean ? "boolean" : to_string(dtype); }
 
-std::string kernel_source(const char* file, const std::string& definitions, const std::string& call, int threads,
+std::string kernel_source(const char* file, const std::string& definitions, const std::string& call, const Grid& grid,
                           size_t words, size_t sizes) {
-  return message("#include \"{}\"\n{}KERNEL({}, {}, {}) {{\n  {}\n}}\n", file, definitions, threads, words, sizes,
-                 call);
+  const size_t start = call.find_first_not_of(' ', call.rfind('\n') + 1);
+  const std::string name = call.substr(start, call.find_first_of("<(", start) - start);
+  return message("#include \"{}\"\n{}KERNEL(heddle_{}, {}, {}, {}, {}) {{\n  {}\n}}\n", file, definitions, name,
+                 grid.threads, grid.resident, words, sizes, call);
 }
 
 std::string Arguments::pointer(const Address& address) {
@@ -38,10 +40,18 @@ std::string Arguments::size(int64_t value) {
   return message("p.size({})", sizes.size() - 1);
 }
 
+std::string Arguments::divisor(int64_t value) {
+  const auto by = static_cast<std::uint64_t>(std::max<int64_t>(value, 1));
+  const __uint128_t scaled_one = __uint128_t{1} << (63 + std::bit_width(by - 1));
+  sizes.insert(sizes.end(), {static_cast<int64_t>(by), static_cast<int64_t>((scaled_one + by - 1) / by)});
+  return message("p.divisor({})", sizes.size() - 2);
+}
+
 std::string Arguments::layout(const Layout& layout) {
   const Layout simple = layout.collapsed();
   const size_t first = sizes.size();
-  for (const Shape* part : {&simple.shape, &simple.strides}) sizes.insert(sizes.end(), part->begin(), part->end());
+  sizes.insert(sizes.end(), simple.strides.begin(), simple.strides.end());
+  for (int d = 1; d < simple.shape.size(); ++d) divisor(simple.shape[d]);
   return message("p.template layout<{}>({})", simple.shape.size(), first);
 }
 
@@ -71,10 +81,8 @@ Step& Task::add_kernel(const char* file, const std::string& call, Arguments argu
   // C++ has no empty arrays.
   if (arguments.words.empty()) arguments.words.emplace_back();
   if (arguments.sizes.empty()) arguments.sizes.emplace_back();
-  std::string source =
-      kernel_source(file, definitions, call, grid.threads, arguments.words.size(), arguments.sizes.size());
-  steps.push_back({std::move(arguments.words), std::move(source), launches[0]->name, grid.blocks, grid.threads,
-                   std::move(arguments.sizes)});
+  std::string source = kernel_source(file, definitions, call, grid, arguments.words.size(), arguments.sizes.size());
+  steps.push_back({std::move(arguments.words), std::move(source), launches[0]->name, grid, std::move(arguments.sizes)});
   return steps.back();
 }
 

@@ -3,12 +3,13 @@
 #pragma once
 
 #include <heddle/backends/cuda/gpu.h>
+#include <heddle/backends/plan/plan.h>
 #include <heddle/backends/sizes.h>
 #include <heddle/tensor/launch.h>
 
 namespace heddle::cuda {
 
-constexpr int kThreads = 256;  // in a block, unless a kernel says otherwise
+constexpr int kThreads = Grid{}.threads;  // in a block, unless a kernel says otherwise
 
 // In an Operand's `buffer`: the task's own scratch memory, where its `offset` is the number of the piece.
 constexpr int kScratch = -2;
@@ -36,8 +37,7 @@ struct Step {
   // A kernel.
   std::string source;
   const char* op = "";
-  int64_t blocks = 0;
-  int threads = 0;
+  Grid grid{};
   std::vector<int64_t> sizes;
   std::vector<Word> table;  // words that the kernel finds in the plan's table, through its one word From::table
 
@@ -63,6 +63,7 @@ class Arguments {
   std::string pointer(const Address& address);
   std::string scalar(int slot, DType dtype);
   std::string size(int64_t value);
+  std::string divisor(int64_t value);
   std::string layout(const Layout& layout);
   std::string checks();
 
@@ -86,15 +87,14 @@ class Arguments {
   Task& task_;
 };
 
-struct Grid {
-  int64_t blocks;
-  int threads = kThreads;
-};
 inline Grid threads_for(int64_t count) { return {ceil_div(count, kThreads)}; }
 
 class Task {
  public:
-  Task(Gpu& gpu, const Launch& launch) : gpu(gpu), launches{&launch} {}
+  Task(Gpu& gpu, const plan::Plan& plan, std::vector<const Launch*> launches)
+      : gpu(gpu), launches(std::move(launches)), plan_(plan) {}
+
+  bool is_stored(const Operand& operand) const { return !plan_.passed.contains(operand.buffer); }
 
   // Dense memory that lasts until the task ends.
   Operand scratch(const Shape& shape, DType dtype);
@@ -113,14 +113,15 @@ class Task {
   bool can_fault = false;
 
  private:
+  const plan::Plan& plan_;
   std::vector<int64_t> pieces_;  // where each piece of scratch starts
 };
 
 // The name of a dtype in kernels.
 std::string element_type(DType dtype);
 
-// The whole source of a kernel.
-std::string kernel_source(const char* file, const std::string& definitions, const std::string& call, int threads,
+// The whole source of a kernel. Profilers show it under the name of what `call` calls.
+std::string kernel_source(const char* file, const std::string& definitions, const std::string& call, const Grid& grid,
                           size_t words, size_t sizes);
 
 }  // namespace heddle::cuda

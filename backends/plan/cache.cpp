@@ -47,7 +47,7 @@ Prepared& Cache::find(const Batch& batch) {
   if (profile::is_on()) profile::add_plan_search(hit, start);
   Prepared& prepared = *entries_.front().prepared;
   stats_.launches += std::ssize(batch.launches);
-  stats_.kernels += std::ssize(prepared.plan.launches);
+  stats_.kernels += std::ssize(prepared.plan.groups);
   return prepared;
 }
 

@@ -60,7 +60,7 @@ bool prints_plans() { return set_in_environment("HEDDLE_PRINT_PLANS"); }
 std::string describe(const Batch& batch, const Plan& plan) {
   std::string text =
       message("recorded: {} launches\n{}planned: {} kernels\n{}workspace: {} bytes\n", batch.launches.size(),
-              describe(batch.launches), plan.launches.size(), describe(plan.launches), plan.workspace_bytes);
+              describe(batch.launches), plan.groups.size(), describe(plan.launches), plan.workspace_bytes);
   for (size_t i = 0; i < plan.buffers.size(); ++i) {
     const char* elsewhere = plan.buffers[i].temporary() ? "never stored" : "a tensor's own";
     text += message("  b{}: {} bytes, {}\n", i, plan.buffers[i].bytes,

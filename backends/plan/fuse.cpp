@@ -10,7 +10,8 @@ namespace {
 
 constexpr size_t kMaxInstructions = 96;
 constexpr size_t kMaxOperands = 20;
-constexpr int kNear = 8;  // launches
+constexpr int kNear = 8;                         // launches
+constexpr int64_t kLongRead = int64_t{1} << 22;  // elements
 
 bool is_map(const Launch& launch) { return std::holds_alternative<kind::Map>(launch.kind); }
 bool is_product(const Launch& launch) { return std::holds_alternative<kind::Matmul>(launch.kind); }
@@ -161,6 +162,7 @@ class Fuser {
         }
         stored.push_back(read_later || buffers_[output.buffer].held ? 1 : 0);
         if (stored.back() != 0 && launches_[to].assigns()) return false;  // an assign may be skipped
+        if (stored.back() != 0 && holds_up_its_readers(producer, launches_[to])) return false;
       }
     }
     Launch joined = Joiner(producer, launches_[to], buffers_).finish(stored);
@@ -213,6 +215,18 @@ class Fuser {
       const auto next = std::upper_bound(writers.begin(), writers.end(), from);
       return next == writers.end() || *next >= to;
     });
+  }
+
+  // A reduction that also stores its input, as a bias's gradient would, is slower than the map alone. That pays only
+  // where it saves a long read, and the map would not have joined a layer norm.
+  bool holds_up_its_readers(const Launch& producer, const Launch& consumer) const {
+    const auto from_norm = [&](const Operand& input) {
+      return input.buffer != Operand::kCounting && writers_[input.buffer].size() == 1 &&
+             std::holds_alternative<kind::LayerNorm>(launches_[writers_[input.buffer][0]].kind);
+    };
+    return policy_.shortens_chains && !is_map(consumer) && !is_product(consumer) &&
+           (producer.outputs[0].shape().numel() < kLongRead ||
+            std::any_of(producer.inputs.begin(), producer.inputs.end(), from_norm));
   }
 
   // A far move keeps a product's operands alive in place of its result. That suits a weight's gradient, which then

@@ -77,7 +77,9 @@ void place_temporaries(Plan& plan, const Policy& policy) {
   const auto for_temporaries = [&](const Launch& launch, const auto& visit) {
     for (const auto* operands : {&launch.inputs, &launch.outputs}) {
       for (const Operand& operand : *operands) {
-        if (operand.buffer != Operand::kCounting && buffers[operand.buffer].temporary()) visit(operand);
+        if (operand.buffer != Operand::kCounting && buffers[operand.buffer].temporary() &&
+            !plan.passed.contains(operand.buffer))
+          visit(operand);
       }
     }
   };
@@ -87,7 +89,7 @@ void place_temporaries(Plan& plan, const Policy& policy) {
 
   Arena arena(policy.unshared_bytes);
   plan.places.assign(buffers.size(), -1);
-  for (const Launch& launch : plan.launches) {
+  const auto overwrite_dying_inputs = [&](const Launch& launch) {
     for (const Operand& output : launch.outputs) {
       if (!buffers[output.buffer].temporary() || plan.places[output.buffer] >= 0) continue;
       const auto dying = std::find_if(launch.inputs.begin(), launch.inputs.end(), [&](const Operand& input) {
@@ -98,15 +100,25 @@ void place_temporaries(Plan& plan, const Policy& policy) {
       plan.places[output.buffer] = plan.places[dying->buffer];
       if (plan.places[output.buffer] >= 0) last_use[dying->buffer] = nullptr;
     }
-    for_temporaries(launch, [&](const Operand& operand) {
-      if (plan.places[operand.buffer] < 0)
-        plan.places[operand.buffer] = arena.take(padded(buffers[operand.buffer].bytes));
-    });
-    for_temporaries(launch, [&](const Operand& operand) {
-      if (last_use[operand.buffer] != &launch) return;
-      arena.give_back(plan.places[operand.buffer], padded(buffers[operand.buffer].bytes));
-      last_use[operand.buffer] = nullptr;
-    });
+  };
+  std::span<const Launch> rest = plan.launches;
+  for (const int size : plan.groups) {
+    const std::span<const Launch> together = rest.first(size);
+    rest = rest.subspan(size);
+    if (size == 1) overwrite_dying_inputs(together[0]);
+    for (const Launch& launch : together) {
+      for_temporaries(launch, [&](const Operand& operand) {
+        if (plan.places[operand.buffer] < 0)
+          plan.places[operand.buffer] = arena.take(padded(buffers[operand.buffer].bytes));
+      });
+    }
+    for (const Launch& launch : together) {
+      for_temporaries(launch, [&](const Operand& operand) {
+        if (last_use[operand.buffer] != &launch) return;
+        arena.give_back(plan.places[operand.buffer], padded(buffers[operand.buffer].bytes));
+        last_use[operand.buffer] = nullptr;
+      });
+    }
   }
   plan.workspace_bytes = arena.peak();
 }

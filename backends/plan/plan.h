@@ -8,6 +8,7 @@
 #include <heddle/tensor/launch.h>
 
 #include <functional>
+#include <set>
 #include <vector>
 
 namespace heddle::plan {
@@ -15,6 +16,8 @@ namespace heddle::plan {
 struct Plan {
   std::vector<Launch> launches;  // in an order that respects every dependency
   std::vector<Buffer> buffers;
+  std::vector<int> groups;      // how many launches each kernel takes, from the first on
+  std::set<int> passed;         // buffers that pass within a group, in registers
   std::vector<int64_t> places;  // of each temporary buffer in the workspace, in bytes; -1 if it needs none
   int64_t workspace_bytes = 0;
 };
@@ -27,6 +30,8 @@ struct Policy {
   };
   // Temporaries get memory of their own until the workspace is this large.
   int64_t unshared_bytes = 0;
+  // Whether kernels run side by side and each takes time to start, so that the longest chain of them is what counts.
+  bool shortens_chains = false;
 };
 
 Plan make_plan(const Batch& batch, const Policy& policy = {});
@@ -37,6 +42,10 @@ Plan make_plan(const Batch& batch, const Policy& policy = {});
 void drop_dead_work(std::vector<Launch>& launches, std::span<const Buffer> buffers);
 // Moves each elementwise launch, and each product, into the first elementwise launch or reduction that reads it.
 void fuse(std::vector<Launch>& launches, std::span<const Buffer> buffers, const Policy& policy);
+// Has attention write its gradients straight to where a copy would take them.
+void drop_copies(std::vector<Launch>& launches, std::span<const Buffer> buffers);
+// Puts a layer norm with the maps on either side of it, and the weights' casts with each other.
+void group(Plan& plan);
 // Lets temporaries whose lives do not overlap share memory.
 void place_temporaries(Plan& plan, const Policy& policy);
 

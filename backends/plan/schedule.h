@@ -1,15 +1,22 @@
-// Spreads a plan over a few branches that may run side by side, so that a weight's gradient, say, need not hold up
+// Spreads kernels over a few branches that may run side by side, so that a weight's gradient, say, need not hold up
 // the chain of gradients that flows back through the layers.
 #pragma once
 
-#include <heddle/backends/plan/plan.h>
+#include <cstdint>
+#include <span>
+#include <vector>
 
 namespace heddle::plan {
 
-// Launches that a backend runs as one.
+// Memory from `start` up to `end`, in any numbering that keeps different memory apart.
+struct Access {
+  std::int64_t start, end;
+  bool writes;
+};
+
 struct Work {
-  std::span<const Launch* const> launches;
-  bool can_fault;
+  std::vector<Access> accesses;
+  bool can_fault = false, assigns = false;
 };
 
 struct Placement {
@@ -18,7 +25,8 @@ struct Placement {
   bool awaited = false;
 };
 
-// Work follows whatever wrote or read the same memory before it, and an assign follows every earlier check.
-std::vector<Placement> schedule(const Plan& plan, std::span<const Work> work, int branches);
+// Work follows whatever wrote or read the same memory before it, and assigns and checks keep their order.
+// Branch 0 gets the longest chain, and branch 1 the other work that waits for nothing. There are at least three.
+std::vector<Placement> schedule(std::span<const Work> work, int branches);
 
 }  // namespace heddle::plan

@@ -11,7 +11,7 @@ Tensor features(const Tensor& x) {
     const Expr y = exp(minimum(x, 0)) + maximum(x, 0);
     return with_slope(y, x, minimum(y, 1));
   };
-  return pointwise("linear attention", elu_plus_one, widen(x));
+  return pointwise("linear attention", elu_plus_one, x);
 }
 
 struct Linear : Mechanism {

@@ -14,7 +14,8 @@ namespace {
 namespace fs = std::filesystem;
 
 cuda::Compiled compile(const std::string& folder, int capability = 90, const std::string& value = "1") {
-  const std::string source = "#include \"common.cuh\"\nKERNEL(32, 1, 1) { *p.pointer<int>(0) = " + value + "; }\n";
+  const std::string source =
+      "#include \"common.cuh\"\nKERNEL(kernel, 32, 0, 1, 1) { *p.pointer<int>(0) = " + value + "; }\n";
   return cuda::compile_kernels({&source, 1}, capability, folder).at(0);
 }
 

@@ -70,8 +70,8 @@ TEST_CASE("a library's operands may move on every run", "[graphs]") {
   // Small ones go through slots. Large ones select among a few graphs, and then run with none.
   const int64_t rows = GENERATE(4, 70000);
   const int64_t graphs = graphs_in([&](Device device) {
-    const Tensor data = randn({rows + kSteps, 4}).to(device);
-    const Tensor weight = randn({4, 4}).to(device);
+    const Tensor data = randn({rows + kSteps, 4}, {DType::f64}).to(device);  // a small f32 product would be ours
+    const Tensor weight = randn({4, 4}, {DType::f64}).to(device);
     Tensors kept;
     for (int step = 0; step < kSteps; ++step) {
       kept.push_back(matmul(data.narrow(0, step, rows), weight));  // both its input and its output move
@@ -194,8 +194,8 @@ TEST_CASE("a steady step waits for nothing, allocates nothing, and has one updat
   synchronize();
   CHECK(simulated_counts().allocations == 0);
   CHECK(simulated_counts().captures == 0);
-  // The seed, a copy of it for each product that reads it, six sums for the biases, the update, and perhaps two slots.
-  CHECK(simulated_counts().kernels <= 300 * 12);
+  // Seventeen products, the seed, a copy of it for each product that reads it, six sums for the biases, and the update.
+  CHECK(simulated_counts().kernels + simulated_counts().library_calls <= 300 * (17 + 10));
 
   for (int i = 0; i < 4; ++i) {
     model(ones({5, 8}, {.device = kGpu})).sum().backward();
@@ -205,12 +205,14 @@ TEST_CASE("a steady step waits for nothing, allocates nothing, and has one updat
 }
 
 TEST_CASE("a bias, a residual and a ReLU are the product's epilogue", "[graphs]") {
-  const auto program = [](Device device) {
+  const int64_t depth = GENERATE(6, 2100);  // our kernel, and the library's
+  const auto program = [&](Device device) {
     const Tensor x = randn({6, 6}).to(device);
+    const Tensor deep = randn({6, depth}).to(device);
     const Tensor bias = tensor({1.0, kNan, -1.0, 0.0, 2.0, 3.0}, device);
     flush();
     const int64_t before = (x + 1).sum().item<float>() != 0 ? plan_stats().kernels : 0;
-    const Tensor y = relu(linear(x, x, bias) + x);
+    const Tensor y = relu(linear(deep, deep, bias) + x);
     flush();
     CHECK(plan_stats().kernels - before <= 2);  // 1, unless the library's ReLU would lose the NaN
     return Tensors{y};

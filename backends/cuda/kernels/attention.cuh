@@ -1,31 +1,18 @@
-// Tiled attention (Dao et al., 2022), from the tile products of tensor_cores.cuh. Forward, a block takes 64 queries
-// through the tiles of keys that they see. Backward, it takes 64 keys through the tiles of queries that see them,
-// keeps dk and dv in registers, and adds to dq with atomics. Scores live in registers, a row for each query, and pass
-// through shared memory when they become an operand.
+// Tiled attention (Dao et al., 2022). A block owns one or two tiles of rows, and walks through the other side's tiles
+// that they meet. Forward it owns queries. Backward, some blocks own queries and sum dq, and others own keys and sum
+// dk and dv. That computes the scores twice, but needs no atomics. Scores live in registers, a row for each owned row.
 #pragma once
 
 #include "map.cuh"
-#include "tensor_cores.cuh"
+#include "tiles.cuh"
 
 // What a score rule is told.
 struct Pair {
   i64 batch, head, query, key;
 };
 
-// (batch, head, row, column), dense in the last.
-template <class T>
-struct Heads {
-  T* data;
-  i64 batch, head, row;
-  DEVICE T* at(i64 b, i64 h, i64 i) const { return data + b * batch + h * head + i * row; }
-};
-template <class T>
-DEVICE Heads<T> heads(T* data, i64 batch, i64 head, i64 row) {
-  return {data, batch, head, row};
-}
-
 struct Problem {
-  i64 heads, kv_heads, queries, room, listed_samples, listed_heads;
+  i64 batches, heads, kv_heads, queries, room, listed_samples, listed_heads;
   const i64* bounds;
   const i32* tiles;
   const i64* masks;
@@ -35,234 +22,390 @@ struct Problem {
   i64 random_key;
 };
 
-// Which pairs of one sample count, and how.
-template <bool Causal, bool Dropout>
-struct Sample {
-  DEVICE Sample(const Problem& problem, i64 batch)
+// Blocks take a few heads at a time, so that those stay in the cache, and each head's longest walks first.
+struct Turn {
+  DEVICE Turn(u32 units, u32 ranks) {
+    constexpr u32 kTogether = 16;
+    const u32 first = blockIdx.x / (kTogether * ranks) * kTogether;
+    const u32 together = minimum(kTogether, units - first);
+    const u32 place = blockIdx.x - first * ranks;
+    rank = place / together;
+    unit = first + place % together;
+  }
+  u32 unit, rank;
+};
+
+// Which of a thread's 32 pairs count.
+struct Seen {
+  u64 rows[2];
+  DEVICE bool operator()(int half, int column) const { return (rows[half] >> (column - Sums<64>::column(0)) & 1) != 0; }
+};
+
+// A block's pairs: `Own` tiles of queries, or with `ByKey` of keys, in one sample.
+template <bool Causal, bool Dropout, bool ByKey, int Own>
+struct Walk {
+  DEVICE Walk(const Problem& problem, int batch, int rank)
       : p(problem),
         batch(batch),
-        begin(p.bounds != nullptr ? p.bounds[3 * batch] : 0),
-        end(p.bounds != nullptr ? p.bounds[3 * batch + 1] : p.keys),
-        queries(p.bounds != nullptr ? p.bounds[3 * batch + 2] : p.queries),
-        shift(p.keys - p.queries) {}
+        begin(p.bounds != nullptr ? p.bounds[3 * i64{batch}] : 0),
+        end(p.bounds != nullptr ? p.bounds[3 * i64{batch} + 1] : p.keys),
+        queries(p.bounds != nullptr ? p.bounds[3 * i64{batch} + 2] : p.queries),
+        shift(p.keys - p.queries),
+        dropped_below(static_cast<u32>(ceil(static_cast<float>(p.rate) * 0x1p24F))),
+        kept_factor(1 / (1 - static_cast<float>(p.rate))) {
+    // Global tokens mostly stand at either end.
+    const int last = ((ByKey ? p.room : p.queries) - 1) / (64 * Own);
+    top = 64 * Own * (Causal ? (ByKey ? rank : last - rank) : (rank == 0 ? last : rank - 1));
+  }
 
-  // Calls body(first query, first key, mask) for the tiles of one row of tiles, or with `ByKey` of one column.
-  template <bool ByKey, class Body>
-  DEVICE void each_tile(i64 head, i64 own, const Body& body) const {
-    const i64 down = (p.queries + 63) / 64;
-    const i64 across = (p.room + 63) / 64;
-    const bool listed = p.listed_heads > 0;
-    const i64 list = listed ? batch % p.listed_samples * p.listed_heads + head % p.listed_heads : 0;
-    const i64 row = (ByKey ? p.listed_samples * p.listed_heads * down + list * across : list * down) + own;
-    for (i64 at = listed ? p.tiles[row] : 0; at < (listed ? p.tiles[row + 1] : 2 * (ByKey ? down : across)); at += 2) {
-      const i64 other = listed ? p.tiles[at] : at / 2;
-      const i64 query = 64 * (ByKey ? other : own);
-      const i64 key = 64 * (ByKey ? own : other);
-      if (query >= queries || key >= end || key + 64 <= begin || (Causal && key > query + 63 + shift)) continue;
-      body(query, key, listed && p.tiles[at + 1] >= 0 ? p.masks + 64 * i64{p.tiles[at + 1]} : nullptr);
+  // Calls load(stage, first row) and then body(stage, first row, mask) for each of the other side's tiles. A tile is
+  // loaded into one of two stages while the one before it is used.
+  template <class Load, class Body>
+  DEVICE void each_tile(int head, const Load& load, const Body& body) const {
+    const bool exists = begin < end && (ByKey ? top < end && top + 64 * Own > begin : top < queries);
+    const int from = (ByKey ? (Causal ? maximum(top - shift, 0) : 0) : begin) / 64 * 64;
+    const int to = !exists ? 0 : (ByKey ? queries : (Causal ? minimum(end, top + 64 * Own + shift) : end));
+    int at = from;
+    int stop = to;
+    if (p.listed_heads > 0) {
+      const int down = (p.queries + 63) / 64;
+      const int across = (p.room + 63) / 64;
+      const i64 list =
+          batch % static_cast<int>(p.listed_samples) * p.listed_heads + head % static_cast<int>(p.listed_heads);
+      const i64 row = (ByKey ? p.listed_samples * p.listed_heads * down + list * across : list * down) + top / 64;
+      at = __ldg(p.tiles + row);
+      stop = __ldg(p.tiles + row + 1);
     }
+    struct Visit {
+      int first, mask;
+    };
+    const auto next = [&]() -> Visit {
+      if (p.listed_heads == 0) return {at < stop ? (at += 64) - 64 : -1, -1};
+      while (at < stop) {
+        const Visit listed{64 * __ldg(p.tiles + at), __ldg(p.tiles + at + 1)};
+        at += 2;
+        if (listed.first >= from && listed.first < to) return listed;
+      }
+      return {-1, -1};
+    };
+
+    Visit now = next();
+    if (now.first >= 0) load(0, now.first);
+    for (int stage = 0; now.first >= 0; stage ^= 1) {
+      const Visit then = next();
+      finish_copies();
+      if (then.first >= 0) load(stage ^ 1, then.first);
+      body(stage, now.first, now.mask);
+      now = then;
+    }
+    finish_copies();
   }
 
-  DEVICE bool sees(i64 i, i64 j, const i64* mask) const {
-    return i < queries && j >= begin && j < end && (!Causal || j <= i + shift) &&
-           (mask == nullptr || (mask[j % 64] >> i % 64 & 1) != 0);
+  DEVICE int row(int own, int half) const { return top + 64 * own + Sums<64>::row(half); }
+
+  DEVICE bool sees_all(int own, int other, int mask) const {
+    const int query = ByKey ? other : top + 64 * own;
+    const int key = ByKey ? top + 64 * own : other;
+    return mask < 0 && query + 64 <= queries && key >= begin && key + 64 <= end &&
+           (!Causal || key + 63 <= query + shift);
   }
-  DEVICE i64 flat(i64 head, i64 i) const { return (batch * p.heads + head) * p.queries + i; }
-  DEVICE float dropout_factor(i64 head, i64 i, i64 j) const {
-    const auto rate = static_cast<float>(p.rate);
-    return !Dropout ? 1 : (uniform_at(p.random_key, flat(head, i) * p.room + j) < rate ? 0 : 1 / (1 - rate));
+
+  DEVICE Seen seen(int own, int other, int mask) const {
+    const auto below = [](int n) { return n <= 0 ? 0 : ~u64{0} >> (64 - minimum(n, 64)); };
+    Seen result;
+    UNROLL for (int half = 0; half < 2; ++half) {
+      const int r = row(own, half);
+      const int low = ByKey ? (Causal ? r - shift : 0) : begin;
+      const int high = ByKey ? queries : (Causal ? minimum(end, r + shift + 1) : end);
+      u64 bits = (ByKey ? r >= begin && r < end : r < queries) ? below(high - other) & ~below(low - other) : 0;
+      if (mask >= 0) bits &= __ldg(p.masks + 64 * i64{ByKey ? mask : mask + 1} + r % 64);
+      result.rows[half] = bits >> Sums<64>::column(0);
+    }
+    return result;
+  }
+
+  DEVICE i64 flat(int head, int query) const { return (batch * p.heads + head) * p.queries + query; }
+  DEVICE Pair pair(int head, int own_row, int other_row) const {
+    return {batch, head, (ByKey ? other_row : own_row) + shift, ByKey ? own_row : other_row};
+  }
+  DEVICE float dropout_factor(int head, int own_row, int other_row) const {
+    if constexpr (!Dropout) return 1;
+    const i64 counter = ByKey ? flat(head, other_row) * p.room + own_row : flat(head, own_row) * p.room + other_row;
+    return random_24_bits(p.random_key, counter) < dropped_below ? 0 : kept_factor;
   }
 
   const Problem& p;
-  i64 batch, begin, end, queries, shift;
+  int batch, begin, end, queries, shift, top;
+  u32 dropped_below;
+  float kept_factor;
 };
 
-// 64 rows of a head, of which those outside [first, last) read as 0, because padding may hold anything.
-template <int Width, class T>
-struct Band {
-  const T* data;
-  i64 stride, first, last;
+template <Math How, bool Staged, int Own, int Depth, int Width, bool Causal, bool Dropout, class Score, class T>
+struct Attention {
+  using Keys = Tile<Depth, Staged, T>;
+  using Values = Tile<Width, Staged, T>;
+  // In bf16 the scale goes into the exponential's multiply-add, whose rounding f32 would show.
+  static constexpr bool kFoldsScale = How == Math::bf16 && !Score::kHasRule;
 
-  DEVICE void fetch(int row, int column, float (&values)[4]) const {
-    fetch_dense(data, stride, row, row >= first ? last : 0, column, Width, values);
+  // Shared memory has two stages and then the owned tiles, each a tile like the keys and one like the values.
+  static DEVICE u8* slot(int number) { return block_memory() + number * (Keys::kBytes + Values::kBytes); }
+  static DEVICE Keys keys_of(const Heads<T>& head, int top, int first, int last, int number) {
+    return tile_of<Depth, Staged>(head, top, first, last, slot(number));
   }
-};
+  static DEVICE Values values_of(const Heads<T>& head, int top, int first, int last, int number) {
+    return tile_of<Width, Staged>(head, top, first, last, slot(number) + Keys::kBytes);
+  }
+  static DEVICE u32 strips(i64 length) { return (length + 64 * Own - 1) / (64 * Own); }
 
-template <int Width, class T>
-DEVICE Band<Width, T> band(const Heads<T>& tensor, i64 batch, i64 head, i64 top, i64 first, i64 last) {
-  return {tensor.at(batch, head, top), tensor.row, first - top, last - top};
-}
+  template <class Source>
+  static DEVICE void forward(const Source& source, const Problem& p, Heads<T> q, Heads<T> k, Heads<T> v, Heads<T> out,
+                             float* logsumexp) {
+    const u32 heads = p.heads;
+    const Turn turn(p.batches * heads, strips(p.queries));
+    const Walk<Causal, Dropout, false, Own> walk(p, turn.unit / heads, turn.rank);
+    const int head = turn.unit % heads;
+    const int kv_head = head / (heads / static_cast<u32>(p.kv_heads));
+    k = k.from(walk.batch, kv_head);
+    v = v.from(walk.batch, kv_head);
+    const auto scale = static_cast<float>(p.scale);
+    const auto queries = [&](int own) {
+      return tile_of<Depth, Staged>(q.from(walk.batch, head), walk.top + 64 * own, 0, walk.queries,
+                                    slot(2) + own * Keys::kBytes);
+    };
+    UNROLL for (int own = 0; own < Own; ++own) queries(own).stage();
 
-// a bᵀ, over their width.
-template <Math How, int Width, class T>
-DEVICE Sums<64> inner_products(const Band<Width, T>& a, const Band<Width, T>& b) {
-  Sums<64> sums;
-  multiply_tile<How, true>(
-      sums, 0, Width, [&](int k, int, int line, int along, float(&values)[4]) { a.fetch(line, k + along, values); },
-      [&](int k, int, int line, int along, float(&values)[4]) { b.fetch(line, k + along, values); });
-  return sums;
-}
+    Strip<Width, Staged> mixed[Own];
+    float max[Own][2], sum[Own][2];  // the sums are of this thread's columns only
+    UNROLL for (int i = 0; i < 2 * Own; ++i) {
+      max[i / 2][i % 2] = -infinity();
+      sum[i / 2][i % 2] = 0;
+      mixed[i / 2].each([](int, int, float& value) { value = 0; });
+    }
+    const auto keys = [&](int stage, int left) { return keys_of(k, left, walk.begin, walk.end, stage); };
+    const auto values = [&](int stage, int left) { return values_of(v, left, walk.begin, walk.end, stage); };
+    const auto load = [&](int stage, int left) {
+      keys(stage, left).stage();
+      values(stage, left).stage();
+    };
+    walk.each_tile(head, load, [&](int stage, int left, int mask) {
+      Sums<64> all_scores[Own];
+      UNROLL for (int own = 0; own < Own; ++own) inner<How>(all_scores[own], queries(own), keys(stage, left));
+      UNROLL for (int own = 0; own < Own; ++own) {
+        Sums<64>& scores = all_scores[own];
+        finish_products<Staged, Own - 1>(scores);
+        float unit = scale;  // what the scores have yet to be multiplied by
+        if (!kFoldsScale || !(scale > 0) || !walk.sees_all(own, left, mask)) {
+          const Seen seen = walk.seen(own, left, mask);
+          scores.each([&](int half, int column, float& score) {
+            score = seen(half, column)
+                        ? Score::value(source, score * scale, walk.pair(head, walk.row(own, half), left + column))
+                        : -infinity();
+          });
+          unit = 1;
+        }
+        float next[2] = {-infinity(), -infinity()};
+        scores.each([&](int half, int, float score) { next[half] = fmax(next[half], score); });
+        float shrink[2], offset[2];
+        UNROLL for (int half = 0; half < 2; ++half) {
+          UNROLL for (int distance = 1; distance <= 2; ++distance) next[half] =
+              fmax(next[half], __shfl_xor_sync(~0U, next[half], distance));
+          const float earlier = max[own][half];
+          max[own][half] = fmax(earlier, next[half] * unit);
+          next[half] = finite_or_zero(max[own][half]);
+          shrink[half] = coarse_exp(earlier - next[half]);
+          sum[own][half] *= shrink[half];
+          offset[half] = -next[half] * kLog2e;
+        }
+        // With a huge maximum, the offset's rounding error alone would overflow.
+        if (!kFoldsScale || fmax(fabs(next[0]), fabs(next[1])) > 0x1p20F) {
+          scores.each([&](int half, int, float& score) { score = __fmul_rn(score, unit) - next[half]; });
+          unit = 1;
+          offset[0] = offset[1] = 0;
+        }
+        scores.each([&](int half, int column, float& score) {
+          score = fast_exp2(fma(score, unit * kLog2e, offset[half]));
+          sum[own][half] += score;
+          score *= walk.dropout_factor(head, walk.row(own, half), left + column);
+        });
+        mixed[own].each([&](int half, int, float& value) { value *= shrink[half]; });
+        mix<How>(mixed[own], scores, values(stage, left));
+      }
+      finish_products<Staged>(mixed);
+    });
 
-constexpr int kSquarePitch = 65;
-DEVICE float* square_memory() {
-  __shared__ float memory[64 * kSquarePitch];
-  return memory;
-}
-
-template <class T>
-DEVICE void share(Sums<64>& tile) {
-  float* square = square_memory();
-  __syncthreads();
-  tile.each([&](int half, int column, float value) {
-    square[tile.row(half) * kSquarePitch + column] = widen(narrow<T>(value));
-  });
-  __syncthreads();
-}
-
-// Reads the shared tile, or its transpose, as a product's left operand.
-template <bool Transposed>
-DEVICE auto fetch_square() {
-  return [square = square_memory()](int k, int, int line, int along, float(&values)[4]) {
-    UNROLL for (int i = 0; i < 4; ++i) values[i] =
-        square[Transposed ? (k + line) * kSquarePitch + along + i : (along + i) * kSquarePitch + k + line];
-  };
-}
-
-// 64 rows of a result that is `Width` wide.
-template <int Width>
-struct Strip {
-  static constexpr int kColumns = Width <= 32 ? 32 : 64;
-  static constexpr int kParts = (Width + kColumns - 1) / kColumns;
-  Sums<kColumns> parts[kParts];
-
-  // Adds the shared tile, or its transpose, times a band.
-  template <Math How, bool Transposed, class T>
-  DEVICE void add(const Band<Width, T>& rows) {
-    UNROLL for (int part = 0; part < kParts; ++part) {
-      multiply_tile<How, false>(parts[part], 0, 64, fetch_square<Transposed>(),
-                                [&](int k, int, int line, int along, float(&values)[4]) {
-                                  rows.fetch(k + line, part * kColumns + along, values);
-                                });
+    UNROLL for (int own = 0; own < Own; ++own) {
+      float inverse[2];
+      UNROLL for (int half = 0; half < 2; ++half) {
+        float total = sum[own][half];
+        UNROLL for (int distance = 1; distance <= 2; ++distance) total += __shfl_xor_sync(~0U, total, distance);
+        const int i = walk.row(own, half);
+        if (i < p.queries && threadIdx.x % 4 == 0) logsumexp[walk.flat(head, i)] = max[own][half] + log(total);
+        inverse[half] = total == 0 ? 0 : 1 / total;
+      }
+      mixed[own].each([&](int half, int, float& value) { value = inverse[half] == 0 ? 0 : value * inverse[half]; });
+      values_of(out.from(walk.batch, head), walk.top + 64 * own, 0, p.queries, own).write(mixed[own]);
     }
   }
 
-  template <class Body>
-  DEVICE void each(const Body& body) {
-    UNROLL for (int part = 0; part < kParts; ++part) {
-      parts[part].each([&](int half, int column, float& value) {
-        if (part * kColumns + column < Width) body(half, part * kColumns + column, value);
+  // Turns products into weights after dropout, and the weights' gradients into those of the scores.
+  // totals(half, column) gives the query's logsumexp and delta.
+  template <bool ByKey, class Source, class Totals>
+  static DEVICE void differentiate(const Source& source, const Walk<Causal, Dropout, ByKey, Own>& walk, int head,
+                                   int own, int other, int mask, Sums<64>& weights, Sums<64>& gradients,
+                                   const Totals& totals) {
+    const auto scale = static_cast<float>(walk.p.scale);
+    Seen seen{};
+    if (Score::kHasRule) seen = walk.seen(own, other, mask);
+    weights.each(
+        [&](int half, int column, float& weight, float& gradient) {
+          if (Score::kHasRule && !seen(half, column)) return;  // it might look up what is not there
+          const auto [logsumexp, delta] = totals(half, column);
+          const Pair pair = walk.pair(head, walk.row(own, half), other + column);
+          const float score = __fmul_rn(weight, scale);
+          const float plain = kFoldsScale ? fast_exp2(fma(weight, scale * kLog2e, -logsumexp * kLog2e))
+                                          : coarse_exp(Score::value(source, score, pair) - finite_or_zero(logsumexp));
+          const float factor = walk.dropout_factor(head, walk.row(own, half), other + column);
+          weight = plain * factor;
+          gradient = Score::template gradient<ByKey>(source, score, pair, plain * (gradient * factor - delta));
+        },
+        gradients);
+    if (walk.sees_all(own, other, mask)) return;
+    seen = walk.seen(own, other, mask);
+    weights.each(
+        [&](int half, int column, float& weight, float& gradient) {
+          if (!seen(half, column)) weight = gradient = 0;
+        },
+        gradients);
+  }
+
+  struct QueryTotals {
+    float logsumexp, delta;
+  };
+  struct Backward {
+    Heads<T> q, k, v, dout;
+    const float* logsumexp;
+    Heads<float> delta;
+    Heads<T> dq, dk, dv;
+  };
+
+  template <class Source>
+  static DEVICE void sum_dq(const Source& source, const Problem& p, const Backward& b, int batch, int head, int kv_head,
+                            int rank) {
+    const Walk<Causal, Dropout, false, Own> walk(p, batch, rank);
+    const auto queries = [&](int own) {
+      return keys_of(b.q.from(batch, head), walk.top + 64 * own, 0, walk.queries, 2 + own);
+    };
+    const auto upstream = [&](int own) {
+      return values_of(b.dout.from(batch, head), walk.top + 64 * own, 0, walk.queries, 2 + own);
+    };
+    Strip<Depth, Staged> sums[Own];
+    QueryTotals totals[Own][2];
+    UNROLL for (int own = 0; own < Own; ++own) {
+      queries(own).stage();
+      upstream(own).stage();
+      sums[own].each([](int, int, float& value) { value = 0; });
+      UNROLL for (int half = 0; half < 2; ++half) {
+        const int i = minimum<int>(walk.row(own, half), p.queries - 1);
+        totals[own][half] = {b.logsumexp[walk.flat(head, i)], *b.delta.at(batch, head, i)};
+      }
+    }
+    const Heads<T> k = b.k.from(batch, kv_head);
+    const Heads<T> v = b.v.from(batch, kv_head);
+    const auto keys = [&](int stage, int left) { return keys_of(k, left, walk.begin, walk.end, stage); };
+    const auto values = [&](int stage, int left) { return values_of(v, left, walk.begin, walk.end, stage); };
+    const auto load = [&](int stage, int left) {
+      keys(stage, left).stage();
+      values(stage, left).stage();
+    };
+    walk.each_tile(head, load, [&](int stage, int left, int mask) {
+      UNROLL for (int own = 0; own < Own; ++own) {
+        Sums<64> weights, gradients;
+        inner<How>(weights, queries(own), keys(stage, left));
+        inner<How>(gradients, upstream(own), values(stage, left));
+        finish_products<Staged>(weights, gradients);
+        differentiate(source, walk, head, own, left, mask, weights, gradients,
+                      [&](int half, int) { return totals[own][half]; });
+        mix<How>(sums[own], gradients, keys(stage, left));
+      }
+      finish_products<Staged>(sums);
+    });
+    UNROLL for (int own = 0; own < Own; ++own) {
+      sums[own].each([&](int, int, float& value) { value *= static_cast<float>(p.scale); });
+      keys_of(b.dq.from(batch, head), walk.top + 64 * own, 0, p.queries, own).write(sums[own]);
+    }
+  }
+
+  template <class Source>
+  static DEVICE void sum_dk_and_dv(const Source& source, const Problem& p, const Backward& b, int batch, int kv_head,
+                                   int group, int rank) {
+    const Walk<Causal, Dropout, true, Own> walk(p, batch, rank);
+    const auto keys = [&](int own) {
+      return keys_of(b.k.from(batch, kv_head), walk.top + 64 * own, walk.begin, walk.end, 2 + own);
+    };
+    const auto values = [&](int own) {
+      return values_of(b.v.from(batch, kv_head), walk.top + 64 * own, walk.begin, walk.end, 2 + own);
+    };
+    Strip<Depth, Staged> key_sums[Own];
+    Strip<Width, Staged> value_sums[Own];
+    UNROLL for (int own = 0; own < Own; ++own) {
+      keys(own).stage();
+      values(own).stage();
+      key_sums[own].each([](int, int, float& value) { value = 0; });
+      value_sums[own].each([](int, int, float& value) { value = 0; });
+    }
+    auto* const totals = reinterpret_cast<QueryTotals*>(slot(2 + Own));  // 64 for each stage
+    for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+      const Heads<T> q = b.q.from(batch, head);
+      const Heads<T> dout = b.dout.from(batch, head);
+      const auto queries = [&](int stage, int top) { return keys_of(q, top, 0, walk.queries, stage); };
+      const auto upstream = [&](int stage, int top) { return values_of(dout, top, 0, walk.queries, stage); };
+      const auto load = [&](int stage, int top) {
+        queries(stage, top).stage();
+        upstream(stage, top).stage();
+        const int i = top + threadIdx.x / 2;
+        start_copy<4>(reinterpret_cast<float*>(totals + 64 * stage) + threadIdx.x,
+                      threadIdx.x % 2 == 0 ? b.logsumexp + walk.flat(head, i) : b.delta.at(batch, head, i),
+                      i < walk.queries);
+      };
+      walk.each_tile(head, load, [&](int stage, int top, int mask) {
+        UNROLL for (int own = 0; own < Own; ++own) {
+          Sums<64> weights, gradients;
+          inner<How>(weights, keys(own), queries(stage, top));
+          inner<How>(gradients, values(own), upstream(stage, top));
+          finish_products<Staged>(weights, gradients);
+          differentiate(source, walk, head, own, top, mask, weights, gradients, [&](int, int column) {
+            const int first = Sums<64>::column(0);
+            const auto two = reinterpret_cast<const Quad<float>*>(totals + 64 * stage + first)[(column - first) / 2];
+            return (column - first) % 2 == 0 ? QueryTotals{two[0], two[1]} : QueryTotals{two[2], two[3]};
+          });
+          mix<How>(value_sums[own], weights, upstream(stage, top));
+          mix<How>(key_sums[own], gradients, queries(stage, top));
+        }
+        finish_products<Staged>(key_sums, value_sums);
       });
     }
+    UNROLL for (int own = 0; own < Own; ++own) {
+      key_sums[own].each([&](int, int, float& value) { value *= static_cast<float>(p.scale); });
+      keys_of(b.dk.from(batch, kv_head), walk.top + 64 * own, 0, p.room, own).write(key_sums[own]);
+      values_of(b.dv.from(batch, kv_head), walk.top + 64 * own, 0, p.room, own).write(value_sums[own]);
+    }
+  }
+
+  // The two kinds of block take turns, so that each finds in the cache what the other has read.
+  template <class Source>
+  static DEVICE void backward(const Source& source, const Problem& p, const Backward& b) {
+    const u32 kv_heads = p.kv_heads;
+    const u32 group = static_cast<u32>(p.heads) / kv_heads;
+    const u32 of_keys = strips(p.room);
+    const u32 of_queries = group * strips(p.queries);
+    const Turn turn(p.batches * kv_heads, of_keys + of_queries);
+    const u32 paired = minimum(of_keys, of_queries);
+    const u32 rank = turn.rank < 2 * paired ? turn.rank / 2 : turn.rank - paired;
+    const int batch = turn.unit / kv_heads;
+    const int kv_head = turn.unit % kv_heads;
+    if (turn.rank < 2 * paired ? turn.rank % 2 == 0 : of_keys > paired)
+      sum_dk_and_dv(source, p, b, batch, kv_head, group, rank);
+    else
+      sum_dq(source, p, b, batch, kv_head * group + rank % group, kv_head, rank / group);
   }
 };
-
-DEVICE float finite_or_zero(float x) { return x == -infinity() ? 0 : x; }
-
-template <Math How, int Depth, int Width, bool Causal, bool Dropout, class Score, class Source, class T>
-DEVICE void attend(const Source& source, const Problem& p, Heads<T> q, Heads<T> k, Heads<T> v, Heads<T> out,
-                   float* logsumexp) {
-  const u32 strips = (p.queries + 63) / 64;
-  const i64 strip = strips - 1 - blockIdx.x % strips;  // the longest causal rows start first
-  const i64 head = blockIdx.x / strips % p.heads;
-  const i64 kv_head = head / (p.heads / p.kv_heads);
-  const Sample<Causal, Dropout> s(p, blockIdx.x / strips / p.heads);
-  const auto scale = static_cast<float>(p.scale);
-
-  Strip<Width> mixed;
-  float max[2] = {-infinity(), -infinity()};
-  float sum[2] = {};  // of this thread's columns only
-  s.template each_tile<false>(head, strip, [&](i64 top, i64 left, const i64* mask) {
-    Sums<64> scores = inner_products<How>(band<Depth>(q, s.batch, head, top, 0, s.queries),
-                                          band<Depth>(k, s.batch, kv_head, left, s.begin, s.end));
-    float next[2] = {max[0], max[1]};
-    scores.each([&](int half, int column, float& score) {
-      const i64 i = top + scores.row(half);
-      score = s.sees(i, left + column, mask)
-                  ? Score::value(source, score * scale, {s.batch, head, i + s.shift, left + column})
-                  : -infinity();
-      next[half] = maximum(next[half], score);
-    });
-    float shrink[2];
-    UNROLL for (int half = 0; half < 2; ++half) {
-      UNROLL for (int distance = 1; distance <= 2; ++distance) next[half] =
-          maximum(next[half], __shfl_xor_sync(~0U, next[half], distance));
-      shrink[half] = exp(max[half] - finite_or_zero(next[half]));
-      sum[half] *= shrink[half];
-      max[half] = next[half];
-    }
-    scores.each([&](int half, int column, float& score) {
-      score = exp(score - finite_or_zero(max[half]));
-      sum[half] += score;
-      score *= s.dropout_factor(head, top + scores.row(half), left + column);
-    });
-    mixed.each([&](int half, int, float& value) { value *= shrink[half]; });
-    share<T>(scores);
-    mixed.template add<How, false>(band<Width>(v, s.batch, kv_head, left, s.begin, s.end));
-  });
-
-  UNROLL for (int half = 0; half < 2; ++half) {
-    UNROLL for (int distance = 1; distance <= 2; ++distance) sum[half] += __shfl_xor_sync(~0U, sum[half], distance);
-    const i64 i = 64 * strip + Sums<64>::row(half);
-    if (i < p.queries && threadIdx.x % 4 == 0) logsumexp[s.flat(head, i)] = max[half] + log(sum[half]);
-  }
-  mixed.each([&](int half, int column, float value) {
-    const i64 i = 64 * strip + Sums<64>::row(half);
-    if (i < p.queries) out.at(s.batch, head, i)[column] = narrow<T>(sum[half] == 0 ? 0 : value / sum[half]);
-  });
-}
-
-// dq starts as zeros.
-template <Math How, int Depth, int Width, bool Causal, bool Dropout, class Score, class Source, class T>
-DEVICE void attend_backward(const Source& source, const Problem& p, Heads<T> q, Heads<T> k, Heads<T> v, Heads<T> dout,
-                            const float* logsumexp, const float* delta, Heads<float> dq, Heads<T> dk, Heads<T> dv) {
-  const u32 strips = (p.room + 63) / 64;
-  const i64 strip = blockIdx.x % strips;
-  const i64 kv_head = blockIdx.x / strips % p.kv_heads;
-  const Sample<Causal, Dropout> s(p, blockIdx.x / strips / p.kv_heads);
-  const auto scale = static_cast<float>(p.scale);
-  const auto keys = band<Depth>(k, s.batch, kv_head, 64 * strip, s.begin, s.end);
-  const auto values = band<Width>(v, s.batch, kv_head, 64 * strip, s.begin, s.end);
-
-  Strip<Depth> key_sums;
-  Strip<Width> value_sums;
-  const i64 group = p.heads / p.kv_heads;
-  for (i64 head = kv_head * group; head < (kv_head + 1) * group; ++head) {
-    s.template each_tile<true>(head, strip, [&](i64 top, i64 left, const i64* mask) {
-      const auto queries = band<Depth>(q, s.batch, head, top, 0, s.queries);
-      const auto upstream = band<Width>(dout, s.batch, head, top, 0, s.queries);
-      Sums<64> weights = inner_products<How>(queries, keys);
-      Sums<64> gradients = inner_products<How>(upstream, values);
-      weights.each(
-          [&](int half, int column, float& weight, float& gradient) {
-            const i64 i = top + weights.row(half);
-            const Pair pair{s.batch, head, i + s.shift, left + column};
-            const float score = weight * scale;
-            const float dweight = gradient;
-            weight = gradient = 0;
-            if (!s.sees(i, pair.key, mask)) return;
-            const float plain = exp(Score::value(source, score, pair) - finite_or_zero(logsumexp[s.flat(head, i)]));
-            const float factor = s.dropout_factor(head, i, pair.key);
-            weight = plain * factor;
-            gradient = Score::gradient(source, score, pair, plain * (dweight * factor - delta[s.flat(head, i)]));
-          },
-          gradients);
-      share<T>(weights);
-      value_sums.template add<How, true>(upstream);
-      share<T>(gradients);
-      key_sums.template add<How, true>(queries);
-      Strip<Depth> query_sums;
-      query_sums.template add<How, false>(keys);
-      query_sums.each([&](int half, int column, float value) {
-        const i64 i = top + weights.row(half);
-        if (i < s.queries) atomicAdd(dq.at(s.batch, head, i) + column, value * scale);
-      });
-    });
-  }
-
-  const auto write = [&](const Heads<T>& to, int half, int column, float value) {
-    const i64 j = 64 * strip + Sums<64>::row(half);
-    if (j < p.room) to.at(s.batch, kv_head, j)[column] = narrow<T>(value);
-  };
-  key_sums.each([&](int half, int column, float value) { write(dk, half, column, value * scale); });
-  value_sums.each([&](int half, int column, float value) { write(dv, half, column, value); });
-}

@@ -21,9 +21,18 @@ struct boolean {
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 
+#ifndef HEDDLE_HOST_SHIM
+#include "hardware.cuh"
+#endif
+
+constexpr float kLog2e = 1.44269504F;
 constexpr i64 kHighestInteger = 0x7FFFFFFFFFFFFFFF;
 constexpr i64 kLowestInteger = -kHighestInteger - 1;
 DEVICE float infinity() { return __uint_as_float(0x7F800000U); }
+DEVICE float finite_or_zero(float x) { return x == -infinity() ? 0 : x; }
+
+// For results that are about to be rounded to bf16.
+DEVICE float coarse_exp(float x) { return fast_exp2(x * kLog2e); }
 
 // An element as the type that arithmetic on it is done in.
 DEVICE bool widen(boolean x) { return x.byte != 0; }
@@ -50,15 +59,16 @@ DEVICE T narrow(From x) {
   if constexpr (kSame<T, boolean>) {
     return {static_cast<u8>(x != From{0})};
   } else if constexpr (kSame<T, bf16>) {
-    const auto value = static_cast<float>(x);
-    const u32 bits = __float_as_uint(value);
-    return {static_cast<unsigned short>(value != value ? 0x7FC0U : (bits + 0x7FFFU + (bits >> 16 & 1U)) >> 16)};
+    return {static_cast<unsigned short>(pack(0, static_cast<float>(x)) >> 16)};
   } else if constexpr (kReal<From> && !kReal<T>) {
     return static_cast<T>(x >= From{-0x1p63} && x < From{0x1p63} ? static_cast<i64>(x) : kLowestInteger);
   } else {
     return static_cast<T>(x);
   }
 }
+
+// How a product multiplies.
+enum class Math { exact, tf32, bf16 };
 
 // A NaN in either operand wins.
 template <class T>
@@ -72,29 +82,63 @@ DEVICE T maximum(T a, T b) {
 
 DEVICE i64 thread_number() { return i64{blockIdx.x} * blockDim.x + threadIdx.x; }
 
-// Indices are always 64-bit. The hardware's division takes a short way when both numbers fit in 32.
+// How many of the four elements from `first` lie before `end`.
+DEVICE int quad_count(i64 first, i64 end) { return static_cast<int>(maximum<i64>(minimum<i64>(end - first, 4), 0)); }
+
+// Divides numbers below 2^63 by multiplying (Granlund and Montgomery, 1994). The host works out the reciprocal.
+struct Divisor {
+  i64 value, reciprocal;
+
+  // Returns the remainder, and leaves the quotient in n.
+  DEVICE i64 take_from(i64& n) const {
+    const i64 whole = n;
+    n = static_cast<i64>(__umul64hi(2 * static_cast<u64>(n), reciprocal) >> (64 - __clzll(value - 1)));
+    return whole - n * value;
+  }
+};
+
 template <int Rank>
 struct Layout {
-  i64 shape[Rank], strides[Rank];
+  Divisor shape[Rank];  // without the first, which nothing needs
+  i64 strides[Rank];
 
-  DEVICE i64 offset(u64 index) const {
+  DEVICE i64 offset(i64 index) const {
     i64 place = 0;
-    UNROLL for (int d = Rank - 1; d > 0; --d) {
-      const u64 rest = index / static_cast<u64>(shape[d]);
-      place += (index - rest * shape[d]) * strides[d];
-      index = rest;
-    }
+    UNROLL for (int d = Rank - 1; d > 0; --d) place += shape[d].take_from(index) * strides[d];
     return place + index * strides[0];
   }
 };
 
-// Four neighbouring elements move as one access where they are aligned, which each thread checks for itself,
-// because a view's offset is an argument and may differ from run to run.
-template <class T>
-struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) Quad {
+// Four elements as they lie in memory. They are unpacked only when used, so that many loads can be under way at once.
+template <class T, bool Narrow = (sizeof(T) < 4)>
+struct alignas(16) Quad {
   T at[4];
+
+  DEVICE T get(int k) const { return at[k]; }
+  DEVICE void put(int k, T value) { at[k] = value; }
+  DEVICE Wide<T> operator[](int k) const { return at[k]; }
 };
 
+template <class T>
+struct alignas(4 * sizeof(T)) Quad<T, true> {
+  static constexpr int kBits = 8 * sizeof(T);
+  u32 words[sizeof(T)];
+
+  static DEVICE unsigned short raw(bf16 x) { return x.bits; }
+  static DEVICE u8 raw(boolean x) { return x.byte; }
+  static DEVICE u8 raw(u8 x) { return x; }
+
+  DEVICE T get(int k) const { return T{static_cast<decltype(raw(T{}))>(words[k * kBits / 32] >> k * kBits % 32)}; }
+  // Over a 0.
+  DEVICE void put(int k, T value) { words[k * kBits / 32] |= u32{raw(value)} << k * kBits % 32; }
+  DEVICE Wide<T> operator[](int k) const {
+    if constexpr (kSame<T, bf16>) return __uint_as_float(k % 2 == 0 ? words[k / 2] << 16 : words[k / 2] & 0xFFFF0000U);
+    return widen(get(k));
+  }
+};
+
+// Neighbours move as one access where they are aligned, which each thread checks for itself, because a view's offset
+// is an argument and may differ from run to run.
 template <class T>
 DEVICE bool is_quad(const T* first, i64 stride, int count) {
   return count == 4 && stride == 1 && reinterpret_cast<u64>(first) % alignof(Quad<T>) == 0;
@@ -102,24 +146,29 @@ DEVICE bool is_quad(const T* first, i64 stride, int count) {
 
 // Values past `count` are 0.
 template <class T>
-DEVICE void load_quad(const T* first, i64 stride, int count, Wide<T> (&values)[4]) {
+DEVICE Quad<T> load_quad(const T* first, int count, i64 stride = 1) {
+  Quad<T> quad{};
   if (is_quad(first, stride, count)) {
-    const Quad<T> quad = *reinterpret_cast<const Quad<T>*>(first);
-    UNROLL for (int k = 0; k < 4; ++k) values[k] = widen(quad.at[k]);
-  } else {
-    UNROLL for (int k = 0; k < 4; ++k) values[k] = k < count ? widen(first[k * stride]) : Wide<T>{};
+    quad = *reinterpret_cast<const Quad<T>*>(first);
+  } else if (count > 0) {
+    UNROLL for (int k = 0; k < 4; ++k) quad.put(k, k < count ? first[k * stride] : T{});
   }
+  return quad;
 }
 
 template <class T>
-DEVICE void store_quad(T* first, i64 stride, int count, const Wide<T> (&values)[4]) {
-  Quad<T> quad;
-  UNROLL for (int k = 0; k < 4; ++k) quad.at[k] = narrow<T>(values[k]);
+DEVICE void store_quad(T* first, int count, const Wide<T> (&values)[4], i64 stride = 1) {
+  Quad<T> quad{};
+  if constexpr (kSame<T, bf16>) {
+    quad = {{pack(values[0], values[1]), pack(values[2], values[3])}};
+  } else {
+    UNROLL for (int k = 0; k < 4; ++k) quad.put(k, narrow<T>(values[k]));
+  }
   if (is_quad(first, stride, count)) {
     *reinterpret_cast<Quad<T>*>(first) = quad;
   } else {
     UNROLL for (int k = 0; k < 4; ++k) {
-      if (k < count) first[k * stride] = quad.at[k];
+      if (k < count) first[k * stride] = quad.get(k);
     }
   }
 }
@@ -166,13 +215,14 @@ struct Arguments : Source {
     return reinterpret_cast<T*>(this->word(k));
   }
   DEVICE double real(int k) const { return __longlong_as_double(this->word(k)); }
+  DEVICE Divisor divisor(int k) const { return {this->size(k), this->size(k + 1)}; }
 
   template <int Rank>
   DEVICE Layout<Rank> layout(int k) const {
-    Layout<Rank> result;
+    Layout<Rank> result{};
     UNROLL for (int d = 0; d < Rank; ++d) {
-      result.shape[d] = this->size(k + d);
-      result.strides[d] = this->size(k + Rank + d);
+      result.strides[d] = this->size(k + d);
+      if (d > 0) result.shape[d] = divisor(k + Rank + 2 * (d - 1));
     }
     return result;
   }
@@ -185,11 +235,18 @@ struct Parameters {
   Word words[Words];
   i64 sizes[Sizes];
 
-  DEVICE i64 word(int k) const { return words[k].changing != nullptr ? *words[k].changing : words[k].value; }
+  DEVICE i64 word(int k) const { return words[k].changing != nullptr ? __ldg(words[k].changing) : words[k].value; }
   DEVICE i64 size(int k) const { return sizes[k]; }
 };
 
+// `resident` is how many blocks a processor must have the registers for.
 #ifndef KERNEL
-#define KERNEL(threads, words, sizes) \
-  extern "C" __global__ void __launch_bounds__(threads) kernel(const Arguments<Parameters<words, sizes>> p)
+#define KERNEL(name, threads, resident, words, sizes)                                                     \
+  using Given = Arguments<Parameters<words, sizes>>;                                                      \
+  DEVICE void body(const Given& p);                                                                       \
+  extern "C" __global__ void __launch_bounds__(threads, resident) name(const __grid_constant__ Given p) { \
+    follow_earlier_kernels();                                                                             \
+    body(p);                                                                                              \
+  }                                                                                                       \
+  DEVICE void body(const Given& p)
 #endif

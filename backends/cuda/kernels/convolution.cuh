@@ -3,55 +3,57 @@
 // and in what it writes. The gradient of the input is the forward pass through a backward window.
 #pragma once
 
-#include "tensor_cores.cuh"
+#include "product.cuh"
 #include "window.cuh"
 
 // Elements [k, k + 4) of a pixel's row. `images` points at the group's first channel.
 template <int Groups, int Depth, class Sliding, class T>
-DEVICE void fetch_seen(const Sliding& window, const T* images, const Pixel& pixel, bool exists, int k,
-                       float (&values)[4]) {
-  const auto reach = [&](int at) {
+DEVICE Quad<T> fetch_seen(const Sliding& window, const T* images, const Pixel& pixel, bool exists, u32 k) {
+  const auto reach = [&](u32 at) {
     return exists && at < Sliding::kTaps * Depth ? window.reach(pixel, at / Depth) : -1;
   };
   if constexpr (Depth % 4 == 0) {
     const i64 seen = reach(k);
-    load_quad(images + (seen < 0 ? 0 : seen * (Groups * Depth) + k % Depth), 1, seen < 0 ? 0 : 4, values);
-  } else {
-    UNROLL for (int i = 0; i < 4; ++i) {
-      const i64 seen = reach(k + i);
-      values[i] = seen < 0 ? 0 : widen(images[seen * (Groups * Depth) + (k + i) % Depth]);
-    }
+    return load_quad(images + seen * (Groups * Depth) + k % Depth, seen < 0 ? 0 : 4);
   }
+  Quad<T> quad{};
+  UNROLL for (int i = 0; i < 4; ++i) {
+    const i64 seen = reach(k + i);
+    quad.put(i, seen < 0 ? T{} : images[seen * (Groups * Depth) + (k + i) % Depth]);
+  }
+  return quad;
 }
 
-// `filters` is (group, result's channel, tap, channel read).
-template <Math How, int Columns, int Groups, int Depth, int Width, class Sliding, class T>
+// `filters` is (group, tap, channel read, result's channel).
+template <Math How, int Split, int Groups, int Depth, int Width, class Sliding, class T>
 DEVICE void convolve(const Sliding& window, const T* images, const T* filters, const T* bias, bool biased, T* out,
                      i64 pixels) {
   constexpr int kLength = Sliding::kTaps * Depth;
-  constexpr int kAcross = (Width + Columns - 1) / Columns;
-  using A = Slab<kTileRows, true>;
-  const int left = blockIdx.x % kAcross * Columns;
-  const int group = blockIdx.x / kAcross % Groups;
-  const i64 top = i64{blockIdx.x / kAcross / Groups} * kTileRows;
-  Pixel own[A::kQuads];
-  UNROLL for (int q = 0; q < A::kQuads; ++q) own[q] = window.locate(top + A::line(q));
-
-  Sums<Columns> sums;
-  multiply_tile<How, true>(
-      sums, 0, kLength,
-      [&](int k, int quad, int line, int along, float(&values)[4]) {
-        fetch_seen<Groups, Depth>(window, images + group * Depth, own[quad], top + line < pixels, k + along, values);
-      },
-      [&](int k, int /*quad*/, int line, int along, float(&values)[4]) {
-        fetch_dense(filters + i64{group} * Width * kLength, kLength, left + line, Width, k + along, kLength, values);
-      });
-  sums.each([&](int half, int column, float sum) {
-    const int row = sums.row(half);
-    const int channel = group * Width + left + column;
-    if (top + row < pixels && left + column < Width)
-      out[(top + row) * (Groups * Width) + channel] = narrow<T>(biased ? sum + widen(bias[channel]) : sum);
-  });
+  constexpr int kAcross = (Width + 31) / 32;
+  const u64 tile = tile_number<Split>();
+  const int left = tile % kAcross * 32;
+  const int group = tile / kAcross % Groups;
+  const i64 top = tile / kAcross / Groups * 32;
+  const auto seen = [&](int row) {
+    struct {
+      Pixel at[4];
+    } own{{window.locate(top + row)}};
+    UNROLL for (int i = 1; i < 4; ++i) own.at[i] = window.after(own.at[i - 1]);
+    return [&, own, count = quad_count(top + row, pixels)](int k) {
+      Patch<true, T> patch;
+      UNROLL for (int i = 0; i < 4; ++i) patch.quads[i] =
+          fetch_seen<Groups, Depth>(window, images + group * Depth, own.at[i], i < count, k);
+      return patch;
+    };
+  };
+  multiply<How, Split>(seen, matrix_operand<false>(filters + i64{group} * Width * kLength, Width, left, Width, kLength),
+                       kLength, [&](int row, int column, float(&values)[4]) {
+                         const int count = top + row < pixels ? quad_count(left + column, Width) : 0;
+                         const int channel = group * Width + left + column;
+                         const Quad<T> added = load_quad(bias + channel, biased ? count : 0);
+                         UNROLL for (int k = 0; k < 4; ++k) values[k] += added[k];
+                         store_quad(out + (top + row) * (Groups * Width) + channel, count, values);
+                       });
 }
 
 // With few channels a group, as in a depthwise layer, a tile would be nearly empty. One thread an element is faster.
@@ -67,7 +69,7 @@ DEVICE void convolve_thin(const Sliding& window, const T* images, const T* filte
     const i64 seen = window.reach(pixel, tap);
     for (int c = 0; seen >= 0 && c < Depth; ++c) {
       sum += widen(images[(seen * Groups + channel / Width) * Depth + c]) *
-             widen(filters[(i64{channel} * Sliding::kTaps + tap) * Depth + c]);
+             widen(filters[((i64{channel / Width} * Sliding::kTaps + tap) * Depth + c) * Width + channel % Width]);
     }
   }
   out[i] = narrow<T>(sum);
@@ -75,49 +77,46 @@ DEVICE void convolve_thin(const Sliding& window, const T* images, const T* filte
 
 // The pixels are the depth, and each block sums `span` of them. A last row of ones gives the bias's gradient too.
 // `partial` is (part of the pixels, group, row, channel of dy).
-template <Math How, int Columns, int Groups, int Depth, int Width, class Sliding, class T>
+template <Math How, int Split, int Groups, int Depth, int Width, class Sliding, class T>
 DEVICE void filter_gradient(const Sliding& window, const T* images, const T* dy, float* partial, i64 pixels, i64 span) {
   constexpr int kRows = Sliding::kTaps * Depth + 1;
-  constexpr int kAcross = (Width + Columns - 1) / Columns;
-  constexpr int kDown = (kRows + kTileRows - 1) / kTileRows;
-  const int left = blockIdx.x % kAcross * Columns;
-  const int top = blockIdx.x / kAcross % kDown * kTileRows;
-  const i64 matrix = blockIdx.x / kAcross / kDown;
+  constexpr int kAcross = (Width + 31) / 32;
+  constexpr int kDown = (kRows + 31) / 32;
+  const int left = blockIdx.x % kAcross * 32;
+  const int top = blockIdx.x / kAcross % kDown * 32;
+  const u32 matrix = blockIdx.x / kAcross / kDown;
   const int group = matrix % Groups;
   const i64 first = matrix / Groups * span;
-  const i64 last = minimum(first + span, pixels);
-
-  Sums<Columns> sums;
-  multiply_tile<How, false>(
-      sums, first, last,
-      [&](i64 k, int /*quad*/, int line, int along, float(&values)[4]) {
-        fetch_seen<Groups, Depth>(window, images + group * Depth, window.locate(k + line), k + line < last, top + along,
-                                  values);
-        UNROLL for (int i = 0; i < 4; ++i) values[i] = top + along + i == kRows - 1 ? 1 : values[i];
-      },
-      [&](i64 k, int /*quad*/, int line, int along, float(&values)[4]) {
-        fetch_dense(dy + group * Width, Groups * Width, k + line, last, left + along, Width, values);
-      });
-  sums.each([&](int half, int column, float sum) {
-    const int row = sums.row(half);
-    if (top + row < kRows && left + column < Width) partial[(matrix * kRows + top + row) * Width + left + column] = sum;
-  });
+  const int depth = minimum(span, pixels - first);
+  const auto seen = [&](int row) {
+    return [&, row](int k) {
+      Patch<false, T> patch;
+      Pixel pixel = window.locate(first + k);
+      UNROLL for (int i = 0; i < 4; ++i, pixel = window.after(pixel)) {
+        patch.quads[i] = fetch_seen<Groups, Depth>(window, images + group * Depth, pixel, k + i < depth, top + row);
+        if (top + row == (kRows - 1) / 4 * 4) patch.quads[i].put((kRows - 1) % 4, narrow<T>(1.0F));
+      }
+      return patch;
+    };
+  };
+  multiply<How, Split>(seen,
+                       matrix_operand<false>(dy + (first * Groups + group) * Width, Groups * Width, left, Width, depth),
+                       depth, [&](int row, int column, float(&values)[4]) {
+                         store_quad(partial + (i64{matrix} * kRows + top + row) * Width + left + column,
+                                    top + row < kRows ? quad_count(left + column, Width) : 0, values);
+                       });
 }
 
-// Sums the parts, eight warps to 32 elements, and writes them in PyTorch's order.
+// Sums the parts, and writes them in PyTorch's order.
 template <class T>
 DEVICE void finish_filter_gradient(const float* partial, T* dweight, T* dbias, i64 parts, i64 groups, i64 taps,
                                    i64 depth, i64 width) {
   const i64 rows = taps * depth + 1;
   const i64 size = groups * rows * width;
-  const i64 i = i64{blockIdx.x} * 32 + threadIdx.x % 32;
+  const i64 i = thread_number();
+  if (i >= size) return;
   float sum = 0;
-  for (i64 part = threadIdx.x / 32; i < size && part < parts; part += 8) sum += partial[part * size + i];
-  __shared__ float sums[256];
-  sums[threadIdx.x] = sum;
-  __syncthreads();
-  if (i >= size || threadIdx.x >= 32) return;
-  UNROLL for (int warp = 1; warp < 8; ++warp) sum += sums[32 * warp + threadIdx.x];
+  _Pragma("unroll 16") for (i64 part = 0; part < parts; ++part) sum += partial[part * size + i];
   const i64 row = i / width % rows;
   const i64 filter = i / width / rows * width + i % width;
   if (row == rows - 1)

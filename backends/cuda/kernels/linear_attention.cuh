@@ -1,48 +1,82 @@
 // Linear attention in chunks of up to 64 tokens: Y = tril(Q Kᵀ) V + Q S, then S += Kᵀ V. A block takes 64 columns of
 // one head's values through one segment of its tokens. One launch sums each segment's own state, and a second starts
-// each segment from the states before it and writes the results. A state is kept transposed, in global memory.
+// each segment from the states before it and writes the results. A state is kept transposed, in registers.
 #pragma once
 
-#include "attention.cuh"
+#include "tiles.cuh"
 
 enum class Scaled { nothing, keys, values };
 
+template <class T>
 struct Sequences {
   i64 heads, length, span, scales;  // a segment has `span` tokens, and a token `scales` numbers of its scale
-  Heads<float> q, k, v, scale, y;
+  Heads<T> q, k, v, scale, y;
 };
 
-template <Math How, int Depth, int Width, Scaled Side, bool Outputs>
-DEVICE void attend_linearly(const Sequences& s, const float* totals, float* states) {
+// `copies` has room for each block's state as an operand, unless tiles are staged. Those have no scale.
+template <Math How, bool Staged, int Depth, int Width, Scaled Side, bool Outputs, class T>
+DEVICE void attend_linearly(const Sequences<T>& s, float* totals, T* copies) {
   constexpr int kSlices = (Width + 63) / 64;
-  constexpr int kState = 64 * Depth;
-  const u32 segments = (s.length + s.span - 1) / s.span;
-  const i64 segment = blockIdx.x % segments;
-  const int left = blockIdx.x / segments % kSlices * 64;
-  const i64 head = blockIdx.x / segments / kSlices % s.heads;
-  const i64 batch = blockIdx.x / segments / kSlices / s.heads;
-  const i64 begin = segment * s.span;
-  const i64 end = minimum(begin + s.span, s.length);
-  float* state = states + i64{blockIdx.x} * kState;
+  using Keys = Tile<Depth, Staged, T>;
+  using Values = Tile<64, Staged, T>;
+  const u32 segments = (static_cast<u32>(s.length) - 1) / static_cast<u32>(s.span) + 1;
+  const int left = blockIdx.x % kSlices * 64;
+  const int segment = blockIdx.x / kSlices % segments;
+  const int head = blockIdx.x / kSlices / segments % static_cast<u32>(s.heads);
+  const int batch = blockIdx.x / kSlices / segments / static_cast<u32>(s.heads);
+  const int begin = segment * s.span;
+  const int end = minimum(begin + s.span, s.length);
+  if (!Outputs && end == s.length) return;
+
+  // Shared memory has two stages of k, v and perhaps q, and then the state.
+  const auto slot = [](int stage) {
+    return block_memory() + stage * ((Outputs ? 2 : 1) * Keys::kBytes + Values::kBytes);
+  };
+  const auto keys = [&](int stage, int top, int last) {
+    return tile_of<Depth, Staged>(s.k.from(batch, head), top, 0, last, slot(stage));
+  };
+  const auto slice = [&](const Heads<T>& whole, int stage, int top, int last) {
+    return Values{whole.at(batch, head, top) + left,
+                  whole.row,
+                  0,
+                  last - top,
+                  slot(stage) + Keys::kBytes,
+                  Width % 64 == 0 ? 64 : minimum(Width - left, 64)};
+  };
+  const auto queries = [&](int stage, int top, int last) {
+    return tile_of<Depth, Staged>(s.q.from(batch, head), top, 0, last, slot(stage) + Keys::kBytes + Values::kBytes);
+  };
+  const auto load = [&](int stage, int top) {
+    keys(stage, top, end).stage();
+    slice(s.v, stage, top, end).stage();
+    if (Outputs) queries(stage, top, end).stage();
+  };
+  load(0, begin);
 
   // What an element of the state keeps of its weight from one token to a later one.
-  const auto kept = [&](int element, i64 from, i64 to) -> float {
+  const auto kept = [&](int half, int column, i64 from, i64 to) -> float {
     if constexpr (Side == Scaled::nothing) return 1;
-    const i64 at = minimum<i64>(Side == Scaled::keys ? element % Depth : left + element / Depth, s.scales - 1);
-    const float rise = s.scale.at(batch, head, to)[at] - s.scale.at(batch, head, from)[at];
+    const i64 at = minimum<i64>(Side == Scaled::keys ? column : left + Sums<64>::row(half), s.scales - 1);
+    const float rise = widen(s.scale.at(batch, head, to)[at]) - widen(s.scale.at(batch, head, from)[at]);
     return exp(rise < 0 ? rise : -rise);
   };
-  for (int element = threadIdx.x; element < kState; element += kTileThreads) {
-    float sum = 0;
-    for (i64 earlier = 0; Outputs && earlier < segment; ++earlier)
-      sum += totals[(blockIdx.x - segment + earlier) * kState + element] *
-             kept(element, (earlier + 1) * s.span - 1, begin);
-    state[element] = sum;
+  Strip<Depth, Staged> state;
+  const auto each_total = [&](int other_segment, const auto& body) {
+    float* total = totals + (blockIdx.x + i64{other_segment - segment} * kSlices) * (64 * Depth);
+    state.each([&](int half, int column, float& value) {
+      if (column < Depth) body(half, column, value, total[64 * column + Sums<64>::row(half)]);
+    });
+  };
+  state.each([](int, int, float& value) { value = 0; });
+  for (int earlier = 0; Outputs && earlier < segment; ++earlier) {
+    each_total(earlier, [&](int half, int column, float& value, float total) {
+      value += total * kept(half, column, (earlier + 1) * s.span - 1, begin);
+    });
   }
+  const Keys copy{copies + i64{blockIdx.x} * (64 * Depth), Depth, 0, 64, slot(2)};
 
-  for (i64 top = begin, count = 0; top < end; top += count) {
-    count = minimum<i64>(64, end - top);
-    __syncthreads();
+  for (int top = begin, count = 0, stage = 0; top < end; top += count, stage ^= 1) {
+    count = minimum(64, end - top);
     if constexpr (Side != Scaled::nothing) {
       // Entry t says whether token top + t has another scale than the one before it.
       __shared__ bool rises[64];
@@ -54,36 +88,30 @@ DEVICE void attend_linearly(const Sequences& s, const float* totals, float* stat
       }
       __syncthreads();
       for (int t = 1; t < count; ++t) count = rises[t] ? t : count;
-      for (int element = threadIdx.x; rises[0] && element < kState; element += kTileThreads)
-        state[element] *= kept(element, top - 1, top);
-      __syncthreads();
+      if (rises[0]) state.each([&](int half, int column, float& value) { value *= kept(half, column, top - 1, top); });
     }
-    const auto keys = band<Depth>(s.k, batch, head, top, 0, top + count);
-    const auto values = band<Width>(s.v, batch, head, top, 0, top + count);
-    const auto fetch_values = [&](int k, int, int line, int along, float(&quad)[4]) {
-      values.fetch(k + line, left + along, quad);
-    };
+    if (Outputs) copy.put(state);
+    finish_copies();
+    const int last = top + count;
+    if (last < end) load(stage ^ 1, last);
 
+    Sums<64> weights;
+    Strip<64, Staged> mixed;
     if constexpr (Outputs) {
-      const auto queries = band<Depth>(s.q, batch, head, top, 0, top + count);
-      Sums<64> weights = inner_products<How>(queries, keys);
-      weights.each([&](int half, int column, float& weight) { weight = column <= weights.row(half) ? weight : 0; });
-      share<float>(weights);
-      Sums<64> mixed = inner_products<How>(queries, Band<Depth, float>{state, Depth, 0, 64});
-      multiply_tile<How, false>(mixed, 0, 64, fetch_square<false>(), fetch_values);
-      mixed.each([&](int half, int column, float value) {
-        if (mixed.row(half) < count && left + column < Width)
-          s.y.at(batch, head, top + mixed.row(half))[left + column] = value;
-      });
+      inner<How>(weights, queries(stage, top, last), keys(stage, top, last));
+      inner<How>(mixed.parts[0], queries(stage, top, last), copy);
     }
-    for (int first = 0; first < Depth; first += 64) {
-      Sums<64> added;
-      multiply_tile<How, false>(added, 0, 64, fetch_values, [&](int k, int, int line, int along, float(&quad)[4]) {
-        keys.fetch(k + line, first + along, quad);
-      });
-      added.each([&](int half, int column, float value) {
-        if (first + column < Depth) state[added.row(half) * Depth + first + column] += value;
-      });
+    outer<How>(state, slice(s.v, stage, top, last), keys(stage, top, last));
+    if constexpr (Outputs) {
+      finish_products<Staged>(weights, mixed, state);
+      weights.each([&](int half, int column, float& weight) { weight = column <= weights.row(half) ? weight : 0; });
+      mix<How>(mixed, weights, slice(s.v, stage, top, last));
+      finish_products<Staged>(mixed);
+      __syncthreads();
+      slice(s.y, stage, top, last).write(mixed);
+    } else {
+      finish_products<Staged>(state);
     }
   }
+  if (!Outputs) each_total(segment, [](int, int, float value, float& total) { total = value; });
 }

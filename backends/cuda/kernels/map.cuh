@@ -1,33 +1,42 @@
-// What generated programs are made of. A thread computes four neighbouring elements.
+// What generated programs are made of. A Program computes four neighbouring elements, of which `count` exist:
+//   load(p, i, count)         starts to read its inputs, and holds them
+//   run(p, i, count, values)  computes and stores its outputs; `values` passes one in or out, where a kernel wants it
 #pragma once
 
 #include "common.cuh"
 
-// Elements [i, i + count) of an operand. Unless its rows are `Ragged`, they lie in one row.
-template <bool Ragged, class T, int Rank>
-DEVICE void load(const T* data, const Layout<Rank>& layout, i64 i, int count, Wide<T> (&values)[4]) {
-  if constexpr (Ragged) {
-    UNROLL for (int k = 0; k < 4; ++k) values[k] = k < count ? widen(data[layout.offset(i + k)]) : Wide<T>{};
-  } else {
-    load_quad(data + layout.offset(i), layout.strides[Rank - 1], count, values);
+// The class of an operand's layout: where a quad's elements lie. A ragged one may cross from row to row.
+enum class Along { dense, same, strided, ragged };
+
+template <Along How, class T, int Rank>
+DEVICE Quad<T> load_operand(const T* data, Layout<Rank> layout, i64 i, int count) {
+  if constexpr (How == Along::dense) layout.strides[Rank - 1] = 1;
+  if constexpr (How == Along::dense || How == Along::strided)
+    return load_quad(data + layout.offset(i), count, layout.strides[Rank - 1]);
+  Quad<T> quad{};
+  UNROLL for (int k = 0; k < 4; ++k) {
+    const int own = How == Along::same ? 0 : k;
+    quad.put(k, own < count ? data[layout.offset(i + own)] : T{});
   }
+  return quad;
 }
 
 // The same for a counting buffer.
-template <bool Ragged, int Rank>
-DEVICE void load(i64 first, const Layout<Rank>& layout, i64 i, int /*count*/, i64 (&values)[4]) {
-  UNROLL for (int k = 0; k < 4; ++k) values[k] =
-      first + (Ragged ? layout.offset(i + k) : layout.offset(i) + k * layout.strides[Rank - 1]);
+template <Along How, int Rank>
+DEVICE Quad<i64> load_operand(i64 first, const Layout<Rank>& layout, i64 i, int /*count*/) {
+  Quad<i64> quad;
+  UNROLL for (int k = 0; k < 4; ++k) quad.at[k] =
+      first + (How == Along::ragged ? layout.offset(i + k) : layout.offset(i) + k * layout.strides[Rank - 1]);
+  return quad;
 }
 
-template <bool Ragged, class T, int Rank>
-DEVICE void store(T* data, const Layout<Rank>& layout, i64 i, int count, const Wide<T> (&values)[4]) {
-  if constexpr (Ragged) {
-    UNROLL for (int k = 0; k < 4; ++k) {
-      if (k < count) data[layout.offset(i + k)] = narrow<T>(values[k]);
-    }
-  } else {
-    store_quad(data + layout.offset(i), layout.strides[Rank - 1], count, values);
+template <Along How, class T, int Rank>
+DEVICE void store_operand(T* data, Layout<Rank> layout, i64 i, int count, const Wide<T> (&values)[4]) {
+  if constexpr (How == Along::dense) layout.strides[Rank - 1] = 1;
+  if constexpr (How != Along::ragged)
+    return store_quad(data + layout.offset(i), count, values, layout.strides[Rank - 1]);
+  UNROLL for (int k = 0; k < 4; ++k) {
+    if (k < count) data[layout.offset(i + k)] = narrow<T>(values[k]);
   }
 }
 
@@ -66,47 +75,51 @@ DEVICE u32 mix(u32 x) {
   x = (x ^ x >> 15) * 0x735A2D97U;
   return x ^ x >> 15;
 }
-DEVICE float uniform_at(u64 key, u64 counter) {
+DEVICE u32 random_24_bits(u64 key, u64 counter) {
   const u64 keyed = key ^ counter;
-  return static_cast<float>(mix(mix(static_cast<u32>(keyed)) + static_cast<u32>(keyed >> 32)) >> 8) * 0x1p-24F;
+  return mix(mix(static_cast<u32>(keyed)) + static_cast<u32>(keyed >> 32)) >> 8;
+}
+DEVICE float uniform_at(u64 key, u64 counter) { return static_cast<float>(random_24_bits(key, counter)) * 0x1p-24F; }
+
+// A block of 256 threads. Each has the loads of several quads under way at once.
+template <class Program, int Quads, class Source>
+DEVICE void map(const Source& p, i64 size, i64 block = blockIdx.x) {
+  const i64 first = 4 * (block * (256 * Quads) + threadIdx.x);
+  Program programs[Quads];
+  typename Program::Result unused[4];
+  UNROLL for (int q = 0; q < Quads; ++q) programs[q].load(p, first + 1024 * q, quad_count(first + 1024 * q, size));
+  UNROLL for (int q = 0; q < Quads; ++q) {
+    if (first + 1024 * q < size) programs[q].run(p, first + 1024 * q, quad_count(first + 1024 * q, size), unused);
+  }
 }
 
-// `Program::run(arguments, i, count, result)` loads, computes and stores `count` elements from i.
-template <class Program, class Source>
-DEVICE void map(const Source& p, i64 thread, i64 size) {
-  const i64 i = 4 * thread;
-  typename Program::Result result[4];
-  if (i < size) Program::run(p, i, static_cast<int>(minimum<i64>(size - i, 4)), result);
-}
-
-// One member's row of a table: its first block, its size, its words and its sizes.
+// One member's row of a table: its size, its words and its sizes.
 struct Member {
   Checks checks;
   const i64* row;
   int words;
 
-  DEVICE i64 word(int k) const { return row[2 + k]; }
-  DEVICE i64 size(int k) const { return row[2 + words + k]; }
+  DEVICE i64 word(int k) const { return __ldg(row + 1 + k); }
+  DEVICE i64 size(int k) const { return __ldg(row + 1 + words + k); }
 };
 
-// One program over many sets of tensors, as an optimizer's update is. Each block searches for the member it is in.
-template <class Program>
+// One program over many sets of tensors, as an optimizer's update is. The table has each one's first block, and then
+// their rows.
+template <class Program, int Quads>
 DEVICE void map_members(const Checks& checks, const i64* table, i64 members, i64 row_length, i64 words) {
-  i64 low = 0;
-  for (i64 high = members; high - low > 1;) {
-    const i64 middle = (low + high) / 2;
-    (table[middle * row_length] <= blockIdx.x ? low : high) = middle;
-  }
-  const i64* row = table + low * row_length;
-  map<Program>(Arguments<Member>{{checks, row, static_cast<int>(words)}}, thread_number() - row[0] * blockDim.x,
-               row[1]);
+  int own = -1;
+  for (int k = threadIdx.x; k - threadIdx.x < members; k += 256)
+    own += __syncthreads_count(k < members && __ldg(table + k) <= blockIdx.x);
+  const i64* row = table + members + own * row_length;
+  map<Program, Quads>(Arguments<Member>{{checks, row, static_cast<int>(words)}}, __ldg(row),
+                      blockIdx.x - __ldg(table + own));
 }
 
 // Between a library's operand and the slot that stands in for it.
 DEVICE void copy_bytes(u8* to, const u8* from, i64 bytes) {
   const i64 i = 16 * thread_number();
   if (i + 16 <= bytes && (reinterpret_cast<u64>(to) | reinterpret_cast<u64>(from)) % 16 == 0) {
-    *reinterpret_cast<Quad<u32>*>(to + i) = *reinterpret_cast<const Quad<u32>*>(from + i);
+    *reinterpret_cast<Quad<i32>*>(to + i) = *reinterpret_cast<const Quad<i32>*>(from + i);
   } else {
     for (i64 k = i; k < minimum(i + 16, bytes); ++k) to[k] = from[k];
   }

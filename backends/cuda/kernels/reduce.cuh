@@ -53,30 +53,39 @@ struct Total<How, T, true> {
 struct Tiling {
   i64 outer, length, inner;
   i64 width;  // elements that a thread reads at once, 1 or 4: along the length if inner is 1, and otherwise across
-  i64 across, down, chunks;
+  i64 across, down;  // as powers of two
+  Divisor strips, chunks;
+  i64 span;  // of a chunk
 };
 
-// read(i, place, step, count, totals) folds in `count` elements from i, whose places are place + k step.
-// With one chunk the results go to `out`, and otherwise the totals go to `partial`, as (outer, chunks, inner).
-template <class Sum, class Read, class Out>
-DEVICE void fold(const Tiling& t, const Read& read, Sum* partial, Out* out) {
+// A Reader has load(p, i, count), and then fold(p, i, count, place, step, totals), where the elements' places are
+// place + k step. With one chunk the results go to `out`, and otherwise the totals go to `partial`, as (outer, chunks,
+// inner).
+template <class Reader, int Quads, class Source, class Sum, class Out>
+DEVICE void fold(const Source& p, const Tiling& t, Sum* partial, Out* out) {
   const bool rows = t.inner == 1;
   const int width = t.width;
-  const int across = t.across;
-  const int down = t.down;
-  const u32 strips = ((rows ? 1 : t.inner / width) + across - 1) / across;
-  const u32 chunks = t.chunks;
-  const int lane = threadIdx.x / across % down;
-  const i64 column = (i64{blockIdx.x % strips} * across + threadIdx.x % across) * width;
-  const i64 chunk = blockIdx.x / strips % chunks;
-  const i64 outer = i64{blockIdx.x / strips / chunks} * (256 / (across * down)) + threadIdx.x / (across * down);
+  const int across = 1 << t.across;
+  const int down = 1 << t.down;
+  const int lane = threadIdx.x >> t.across & (down - 1);
+  const i64 chunks = t.chunks.value;
+  i64 block = blockIdx.x;
+  const i64 column = (t.strips.take_from(block) * across + (threadIdx.x & (across - 1))) * width;
+  const i64 chunk = t.chunks.take_from(block);
+  const i64 outer = (256 * block + threadIdx.x) >> (t.across + t.down);
   const bool active = outer < t.outer && column < t.inner;
 
   Sum totals[4] = {Sum::none(), Sum::none(), Sum::none(), Sum::none()};
   const int step = rows ? width : 1;
-  const i64 span = ((t.length / step) + chunks - 1) / chunks * step;
-  for (i64 k = chunk * span + lane * step; active && k < minimum((chunk + 1) * span, t.length); k += down * step) {
-    read((outer * t.length + k) * t.inner + column, k, rows ? 1 : 0, width, totals);
+  const i64 end = active ? minimum((chunk + 1) * t.span, t.length) : 0;
+  for (i64 first = chunk * t.span + lane * step; first < end; first += Quads * down * step) {
+    const auto place = [&](int q) { return first + q * down * step; };
+    const auto element = [&](int q) { return (outer * t.length + place(q)) * t.inner + column; };
+    Reader readers[Quads];
+    UNROLL for (int q = 0; q < Quads; ++q) readers[q].load(p, element(q), place(q) < end ? width : 0);
+    UNROLL for (int q = 0; q < Quads; ++q) {
+      if (place(q) < end) readers[q].fold(p, element(q), width, place(q), rows ? 1 : 0, totals);
+    }
   }
   UNROLL for (int k = 1; k < 4; ++k) {
     if (rows) totals[0].take(totals[k]);
@@ -106,26 +115,38 @@ DEVICE void fold(const Tiling& t, const Read& read, Sum* partial, Out* out) {
 template <class T>
 using Folded = decltype(T{} + i64{});
 
-template <Fold How, class Program, class Source, class Out>
-DEVICE void reduce(const Source& p, const Tiling& tiling, void* partial, Out* out) {
-  using Sum = Total<How, Folded<typename Program::Result>>;
-  const auto read = [&](i64 i, i64 place, int step, int count, Sum(&totals)[4]) {
+template <class Program, class Sum>
+struct ProgramReader : Program {
+  template <class Source>
+  DEVICE void fold(const Source& p, i64 i, int count, i64 place, int step, Sum (&totals)[4]) {
     typename Program::Result values[4];
-    Program::run(p, i, count, values);
+    this->run(p, i, count, values);
     UNROLL for (int k = 0; k < 4; ++k) {
       if (k < count) totals[k].take(Sum::of(values[k], place + k * step));
     }
-  };
-  fold(tiling, read, static_cast<Sum*>(partial), out);
+  }
+};
+
+template <Fold How, class Program, int Quads, class Source, class Out>
+DEVICE void reduce(const Source& p, const Tiling& tiling, void* partial, Out* out) {
+  using Sum = Total<How, Folded<typename Program::Result>>;
+  fold<ProgramReader<Program, Sum>, Quads>(p, tiling, static_cast<Sum*>(partial), out);
 }
+
+template <class Sum>
+struct ChunkReader {
+  Sum read[4];
+
+  DEVICE void load(const Sum* partial, i64 i, int count) {
+    UNROLL for (int k = 0; k < 4; ++k) read[k] = k < count ? partial[i + k] : Sum::none();
+  }
+  DEVICE void fold(const Sum*, i64, int, i64, int, Sum (&totals)[4]) {
+    UNROLL for (int k = 0; k < 4; ++k) totals[k].take(read[k]);
+  }
+};
 
 template <Fold How, class Result, class Out>
 DEVICE void reduce_chunks(const Tiling& tiling, void* partial, Out* out) {
   using Sum = Total<How, Folded<Result>>;
-  const auto read = [&](i64 i, i64 /*place*/, int /*step*/, int count, Sum(&totals)[4]) {
-    UNROLL for (int k = 0; k < 4; ++k) {
-      if (k < count) totals[k].take(static_cast<const Sum*>(partial)[i + k]);
-    }
-  };
-  fold(tiling, read, static_cast<Sum*>(nullptr), out);
+  fold<ChunkReader<Sum>, 4>(static_cast<const Sum*>(partial), tiling, static_cast<Sum*>(nullptr), out);
 }

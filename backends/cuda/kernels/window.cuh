@@ -10,35 +10,42 @@ struct Axis {
 
   // What a tap of output `at` sees, or backward, which output sees input `at` through that tap. -1 if there is none.
   template <bool Backward>
-  static DEVICE i64 other(i64 at, int tap, i64 size) {
-    const i64 shift = i64{tap} * Dilation - Padding;
-    if (Backward && (at < shift || static_cast<u64>(at - shift) % Stride != 0)) return -1;
-    const i64 place = Backward ? static_cast<i64>(static_cast<u64>(at - shift) / Stride) : at * Stride + shift;
-    return place >= 0 && place < size ? place : -1;
+  static DEVICE int other(int at, int tap, int size) {
+    const int shift = tap * Dilation - Padding;
+    if (Backward && (at < shift || static_cast<u32>(at - shift) % Stride != 0)) return -1;
+    const int place = Backward ? static_cast<int>(static_cast<u32>(at - shift) / Stride) : at * Stride + shift;
+    return static_cast<u32>(place) < static_cast<u32>(size) ? place : -1;
   }
 };
 
 struct Pixel {
-  i64 image, y, x;
+  i64 image;  // the first pixel of the one that it looks into
+  int y, x;
 };
 
 // `own` are the images whose pixels the threads stand on, and `other` those that they look into.
 template <class Down, class Across, bool Backward>
 struct Window {
   static constexpr int kTaps = Down::kSize * Across::kSize;
-  i64 own_height, own_width, other_height, other_width;
+  Divisor own_height, own_width;
+  i64 other_height, other_width;
 
-  DEVICE Pixel locate(u64 pixel) const {
-    const u64 row = pixel / static_cast<u64>(own_width);
-    const u64 image = row / static_cast<u64>(own_height);
-    return {static_cast<i64>(image), static_cast<i64>(row - image * own_height),
-            static_cast<i64>(pixel - row * own_width)};
+  DEVICE Pixel locate(i64 pixel) const {
+    const int x = own_width.take_from(pixel);
+    const int y = own_height.take_from(pixel);
+    return {pixel * (other_height * other_width), y, x};
+  }
+
+  DEVICE Pixel after(Pixel pixel) const {
+    if (++pixel.x == static_cast<int>(own_width.value)) pixel = {pixel.image, pixel.y + 1, 0};
+    if (pixel.y == static_cast<int>(own_height.value)) pixel = {pixel.image + other_height * other_width, 0, 0};
+    return pixel;
   }
 
   // The number of the pixel at the far end of a tap, or -1.
-  DEVICE i64 reach(const Pixel& from, int tap) const {
-    const i64 y = Down::template other<Backward>(from.y, tap / Across::kSize, other_height);
-    const i64 x = Across::template other<Backward>(from.x, tap % Across::kSize, other_width);
-    return y < 0 || x < 0 ? -1 : (from.image * other_height + y) * other_width + x;
+  DEVICE i64 reach(const Pixel& from, u32 tap) const {
+    const int y = Down::template other<Backward>(from.y, tap / Across::kSize, other_height);
+    const int x = Across::template other<Backward>(from.x, tap % Across::kSize, other_width);
+    return (y | x) < 0 ? -1 : from.image + i64{y} * static_cast<int>(other_width) + x;
   }
 };

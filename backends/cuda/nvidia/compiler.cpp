@@ -51,7 +51,9 @@ class Compiler {
     for (const int architecture : known)
       nearest = architecture <= capability ? std::max(nearest, architecture) : nearest;
     machine_code_ = nearest == capability;
-    architecture_ = message("--gpu-architecture={}_{}", machine_code_ ? "sm" : "compute", nearest);
+    architecture_ =
+        message("--gpu-architecture={}_{}{}", machine_code_ ? "sm" : "compute", nearest,
+                capability == 90 && !getenv("NOWG") ? "a" : "");  // with the instructions that only Hopper has
 
     int major = 0;
     int minor = 0;
@@ -93,7 +95,7 @@ class Compiler {
       check(get(program, bytes.data()), "NVRTC");
       return bytes;
     };
-    const std::array options{architecture_.c_str(), "--std=c++17"};
+    const std::array options{architecture_.c_str(), "--std=c++17", "-default-device"};
     if (HEDDLE_FIND(library(), nvrtcCompileProgram)(program, options.size(), options.data()) != NVRTC_SUCCESS) {
       const std::string log =
           fetch(HEDDLE_FIND(library(), nvrtcGetProgramLogSize), HEDDLE_FIND(library(), nvrtcGetProgramLog));

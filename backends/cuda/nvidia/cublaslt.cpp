@@ -78,7 +78,10 @@ class Product : public Routine {
         operation_(describe(call)),
         a_(describe(call, call.a, call.rows, call.depth)),
         b_(describe(call, call.b, call.depth, call.columns)),
-        d_(describe(call, {false, call.columns, call.rows * call.columns}, call.rows, call.columns)) {}
+        d_(describe(call, {false, call.columns, call.rows * call.columns}, call.rows, call.columns)) {
+    // Most need no workspace, and products that shared one could not run side by side.
+    workspace_bytes_ = static_cast<int64_t>(choice_for({256, 256, 256, 256}).workspaceSize);
+  }
 
   int64_t workspace_bytes() const override { return workspace_bytes_; }
 
@@ -93,8 +96,9 @@ class Product : public Routine {
     // The bias has no preference of its own, so it limits the result's.
     const std::uint32_t bias_alignment = alignment_of(bias);
     const cublasLtMatmulAlgo_t& algorithm =
-        algorithm_for({alignment_of(addresses[1]), alignment_of(addresses[0]),
-                       std::min(alignment_of(c), bias_alignment), std::min(alignment_of(d), bias_alignment)});
+        choice_for({alignment_of(addresses[1]), alignment_of(addresses[0]), std::min(alignment_of(c), bias_alignment),
+                    std::min(alignment_of(d), bias_alignment)})
+            .algo;
     const std::array<float, 2> floats{1, call_.residual ? 1.0F : 0.0F};
     const std::array<double, 2> doubles{floats[0], floats[1]};
     const auto factor = [&](int i) {
@@ -108,7 +112,7 @@ class Product : public Routine {
   using Alignments = std::array<std::uint32_t, 4>;
 
   // A view's offset is an argument, and the library's choice depends on how the addresses are aligned.
-  const cublasLtMatmulAlgo_t& algorithm_for(const Alignments& alignments) {
+  const cublasLtMatmulHeuristicResult_t& choice_for(const Alignments& alignments) {
     if (const auto known = algorithms_.find(alignments); known != algorithms_.end()) return known->second;
     cublasLtMatmulPreference_t made = nullptr;
     HEDDLE_LT(cublasLtMatmulPreferenceCreate, &made);
@@ -130,7 +134,7 @@ class Product : public Routine {
               1, &best, &found);
     require(found > 0, "matmul: cuBLASLt has no algorithm for ({}, {}) times ({}, {}) in {}", call_.rows, call_.depth,
             call_.depth, call_.columns, call_.dtype);
-    return algorithms_[alignments] = best.algo;
+    return algorithms_[alignments] = best;
   }
 
   ProductCall call_;
@@ -139,7 +143,7 @@ class Product : public Routine {
   int64_t workspace_bytes_;
   Owned<cublasLtMatmulDesc_t> operation_;
   Owned<cublasLtMatrixLayout_t> a_, b_, d_;
-  std::map<Alignments, cublasLtMatmulAlgo_t> algorithms_;
+  std::map<Alignments, cublasLtMatmulHeuristicResult_t> algorithms_;
 };
 
 class CublasLt : public Products {

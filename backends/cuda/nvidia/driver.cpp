@@ -60,7 +60,8 @@ class CudaGraph : public Graph {
  public:
   CudaGraph(cudaGraph_t graph, const StreamOf& stream_of) : stream_of_(stream_of) {
     cudaGraphExec_t made = nullptr;
-    HEDDLE_CUDA(cudaGraphInstantiateWithFlags, &made, graph, 0);
+    HEDDLE_CUDA(cudaGraphInstantiateWithFlags, &made, graph,
+                knob("PRIO", 1) ? cudaGraphInstantiateFlagUseNodePriority : 0);
     graph_.reset(made);
   }
 
@@ -81,7 +82,7 @@ class NvidiaDriver : public Driver {
     select();
     for (Lane lane = 0; lane < kFirstBranch + kBranches; ++lane) {
       cudaStream_t made = nullptr;
-      HEDDLE_CUDA(cudaStreamCreateWithFlags, &made, cudaStreamNonBlocking);
+      HEDDLE_CUDA(cudaStreamCreateWithPriority, &made, cudaStreamNonBlocking, lane == kFirstBranch ? -1 : 0);
       streams_.emplace_back(made, cudaStreamDestroy);
     }
   }
@@ -138,16 +139,35 @@ class NvidiaDriver : public Driver {
       CUmodule module = nullptr;
       CUfunction function = nullptr;
       HEDDLE_DRIVER(cuModuleLoadData, &module, compiled.image.data());
-      HEDDLE_DRIVER(cuModuleGetFunction, &function, module, "kernel");
+      const std::string& source = sources[functions.size()];
+      const size_t name = source.rfind("KERNEL(") + 7;
+      HEDDLE_DRIVER(cuModuleGetFunction, &function, module, source.substr(name, source.find(',', name) - name).c_str());
       functions.push_back(function);
     }
     return functions;
   }
 
-  void launch(Lane lane, Function function, int64_t blocks, int threads, std::span<const int64_t> parameters) override {
+  void launch(Lane lane, Function function, const Grid& grid, std::span<const int64_t> parameters) override {
+    constexpr int64_t kSharedUnasked = 48 << 10;
+    auto* kernel = static_cast<CUfunction>(function);
+    // See follow_earlier_kernels in kernels/hardware.cuh.
+    CUlaunchAttribute starts_early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+    starts_early.value.programmaticStreamSerializationAllowed = 1;
+    const CUlaunchConfig config{
+        static_cast<unsigned>(grid.blocks),
+        1,
+        1,
+        static_cast<unsigned>(grid.threads),
+        1,
+        1,
+        static_cast<unsigned>(grid.shared_bytes),
+        stream_of_(lane),
+        &starts_early,
+        capability_ >= 90 && knob("PDL", 1) && (lane <= kFirstBranch || knob("PDL", 1) > 1) ? 1U : 0U};
+    if (grid.shared_bytes >= kSharedUnasked)
+      HEDDLE_DRIVER(cuFuncSetAttribute, kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, grid.shared_bytes);
     std::array<void*, 1> arguments{const_cast<int64_t*>(parameters.data())};
-    HEDDLE_DRIVER(cuLaunchKernel, static_cast<CUfunction>(function), blocks, 1, 1, threads, 1, 1, 0, stream_of_(lane),
-                  arguments.data(), nullptr);
+    HEDDLE_DRIVER(cuLaunchKernelEx, &config, kernel, arguments.data(), nullptr);
   }
 
   std::unique_ptr<Routine> prepare(const LibraryCall& call) override {

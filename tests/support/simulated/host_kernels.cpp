@@ -7,6 +7,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <deque>
@@ -46,7 +47,8 @@ class Block {
     }
   }
 
-  ShimHost host{{}, {}, {}, [] { instance().sync(); }, [](const void* own) { return instance().exchange(own); }};
+  ShimHost host{
+      {}, {}, {}, nullptr, [] { instance().sync(); }, [](const void* own) { return instance().exchange(own); }};
 
   static Block& instance() {
     static auto* const block = new Block;
@@ -183,12 +185,20 @@ std::vector<HostKernel*> compile_for_host(std::span<const std::string> sources) 
   return kernels;
 }
 
-void run_on_host(const HostKernel& kernel, std::int64_t blocks, const void* parameters) {
+void run_on_host(const HostKernel& kernel, std::int64_t blocks, std::int64_t shared_bytes, const void* parameters) {
   Block& block = Block::instance();
   block.host.block_size.x = kernel.threads;
+  // It starts as NaNs, and what lies beyond it must stay so.
+  constexpr size_t kGuardBytes = 1024;
+  constexpr unsigned char kPoison = 0xFF;
+  std::vector<unsigned char> shared;
   for (std::int64_t number = blocks - 1; number >= 0; --number) {
+    shared.assign(shared_bytes + kGuardBytes, kPoison);
+    block.host.shared = shared.data();
     block.host.block.x = number;
     block.run(kernel, parameters);
+    require(std::count(shared.begin() + shared_bytes, shared.end(), kPoison) == kGuardBytes,
+            "simulated GPU: a kernel wrote past its shared memory");
   }
 }
 

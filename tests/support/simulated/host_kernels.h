@@ -18,6 +18,6 @@ struct HostKernel {
 std::vector<HostKernel*> compile_for_host(std::span<const std::string> sources);
 
 // Odd blocks run their threads from the last to the first, so that a missing barrier shows. Not thread-safe.
-void run_on_host(const HostKernel& kernel, std::int64_t blocks, const void* parameters);
+void run_on_host(const HostKernel& kernel, std::int64_t blocks, std::int64_t shared_bytes, const void* parameters);
 
 }  // namespace heddle::test

@@ -13,7 +13,7 @@
 #define blockDim (shim_host->block_size)
 
 // The launcher checks its call against these numbers.
-#define KERNEL(threads, words, sizes)                                                    \
+#define KERNEL(name, threads, resident, words, sizes)                                    \
   using Given = Arguments<Parameters<words, sizes>>;                                     \
   void kernel(const Given& p);                                                           \
   void entry(const void* parameters) { kernel(*static_cast<const Given*>(parameters)); } \
@@ -45,10 +45,29 @@ inline long long __double_as_longlong(double x) { return bits_as<long long>(x); 
 // clang-format off
 SHIM_MATH(fabs) SHIM_MATH(floor) SHIM_MATH(ceil) SHIM_MATH(rint) SHIM_MATH(sqrt) SHIM_MATH(exp) SHIM_MATH(expm1)
 SHIM_MATH(log) SHIM_MATH(log1p) SHIM_MATH(sin) SHIM_MATH(cos) SHIM_MATH(tanh) SHIM_MATH(erf) SHIM_MATH(pow)
-SHIM_MATH(fmod) SHIM_MATH(fma)
+SHIM_MATH(fmod) SHIM_MATH(fma) SHIM_MATH(fmax)
 
 inline void __syncthreads() { shim_host->sync_block(); }
 // clang-format on
+
+inline int __syncthreads_count(bool yes) {
+  static int count;
+  count += yes;
+  __syncthreads();
+  const int all = count;
+  __syncthreads();
+  count = 0;
+  __syncthreads();
+  return all;
+}
+
+template <class T>
+T __ldg(const T* place) {
+  return *place;
+}
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline int __clzll(long long x) { return x == 0 ? 64 : __builtin_clzll(x); }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return __uint128_t{a} * b >> 64; }
 
 template <class T>
 T atomicAdd(T* target, T value) {
@@ -72,6 +91,44 @@ inline const ShimLane* shim_exchange(const ShimLane& own) {
 
 inline float __shfl_xor_sync(unsigned /*all*/, float value, int distance) {
   return bits_as<float>(shim_exchange({{bits_as<unsigned>(value)}})[threadIdx.x % 32 ^ distance].a[0]);
+}
+
+// The rest stands in for kernels/hardware.cuh, as it is before Hopper.
+
+inline unsigned pack(float low, float high) {
+  const auto rounded = [](float x) {
+    const auto bits = bits_as<unsigned>(x);
+    return x != x ? 0x7FFFU : (bits + 0x7FFFU + (bits >> 16 & 1U)) >> 16;
+  };
+  return rounded(low) | rounded(high) << 16;
+}
+inline float fast_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+inline float fast_inverse(float x) { return __builtin_fabsf(x) > 0x1p126F ? 0 : 1 / x; }
+
+inline unsigned char* block_memory() { return shim_host->shared; }
+
+template <int Bytes>
+void start_copy(void* to, const void* from, bool wanted) {
+  struct alignas(Bytes) Piece {
+    char bytes[Bytes];
+  };
+  *static_cast<Piece*>(to) = wanted ? *static_cast<const Piece*>(from) : Piece{};
+}
+inline void finish_copies() { __syncthreads(); }
+
+template <bool Transposed>
+void load_matrices(unsigned (&m)[4], const void* row) {
+  const ShimLane* lanes =
+      shim_exchange({{static_cast<unsigned>(static_cast<const unsigned char*>(row) - block_memory())}});
+  const int g = threadIdx.x % 32 / 4;
+  const int t = threadIdx.x % 4;
+  for (int n = 0; n < 4; ++n) {
+    const auto element = [&](int i, int j) -> unsigned {
+      return reinterpret_cast<const unsigned short*>(block_memory() +
+                                                     lanes[8 * n + (Transposed ? j : i)].a[0])[Transposed ? i : j];
+    };
+    m[n] = element(g, 2 * t) | element(g, 2 * t + 1) << 16;
+  }
 }
 
 // To nearest, with ties away from zero.

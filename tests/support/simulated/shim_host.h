@@ -7,6 +7,7 @@ struct ShimHost {
     unsigned x;
   };
   Axis thread, block, block_size;
+  unsigned char* shared;  // the block's dynamic shared memory
 
   // Both let the block's other threads run.
   void (*sync_block)();

@@ -137,7 +137,14 @@ class SimulatedGpu : public cuda::Driver {
   std::vector<cuda::Function> load(std::span<const std::string> sources) override {
 #ifdef HEDDLE_HAS_CUDA
     // NVRTC must accept them too. It does so beside the host's compiler, and for the oldest GPU that Heddle supports.
-    auto real = std::async(std::launch::async, [&] { cuda::compile_kernels(sources, 80, HEDDLE_KERNEL_CACHE); });
+    // Attention has other instructions on Hopper.
+    std::vector<std::string> hopper;
+    std::copy_if(sources.begin(), sources.end(), std::back_inserter(hopper),
+                 [](const std::string& source) { return source.find("<Math::bf16, true") != std::string::npos; });
+    auto real = std::async(std::launch::async, [&] {
+      cuda::compile_kernels(sources, 80, HEDDLE_KERNEL_CACHE);
+      cuda::compile_kernels(hopper, 90, HEDDLE_KERNEL_CACHE);
+    });
 #endif
     const std::vector<HostKernel*> kernels = compile_for_host(sources);
 #ifdef HEDDLE_HAS_CUDA
@@ -146,16 +153,17 @@ class SimulatedGpu : public cuda::Driver {
     return {kernels.begin(), kernels.end()};
   }
 
-  void launch(Lane lane, cuda::Function function, int64_t blocks, int threads,
+  void launch(Lane lane, cuda::Function function, const cuda::Grid& grid,
               std::span<const int64_t> parameters) override {
     const auto& kernel = *static_cast<const HostKernel*>(function);
-    require(blocks > 0 && threads == kernel.threads && std::ssize(parameters) * 8 == kernel.parameter_bytes,
+    require(grid.blocks > 0 && grid.threads == kernel.threads && grid.shared_bytes <= 99 << 10 &&
+                std::ssize(parameters) * 8 == kernel.parameter_bytes,
             "simulated GPU: a launch does not fit its kernel");
-    submit(lane, [&kernel, blocks, copied = std::vector(parameters.begin(), parameters.end())] {
+    submit(lane, [&kernel, grid, copied = std::vector(parameters.begin(), parameters.end())] {
       static std::mutex one_at_a_time;
       const std::lock_guard lock(one_at_a_time);
       ++simulated_counts().kernels;
-      run_on_host(kernel, blocks, copied.data());
+      run_on_host(kernel, grid.blocks, grid.shared_bytes, copied.data());
     });
   }
 

@@ -1,0 +1,206 @@
+// Passes for a device on which each kernel costs time of its own, however little it does.
+#include <heddle/backends/plan/plan.h>
+
+#include <list>
+#include <utility>
+
+namespace heddle::plan {
+namespace {
+
+bool mentions(const std::vector<Operand>& operands, int buffer) {
+  return buffer != Operand::kCounting &&
+         std::any_of(operands.begin(), operands.end(), [&](const Operand& x) { return x.buffer == buffer; });
+}
+
+bool share_a_buffer(const std::vector<Operand>& a, const std::vector<Operand>& b) {
+  return std::any_of(a.begin(), a.end(), [&](const Operand& x) { return mentions(b, x.buffer); });
+}
+
+bool must_keep_order(const Launch& a, const Launch& b) {
+  return share_a_buffer(a.outputs, b.inputs) || share_a_buffer(a.inputs, b.outputs) ||
+         share_a_buffer(a.outputs, b.outputs);
+}
+
+bool is_plain_map(const Launch& launch) {
+  return std::holds_alternative<kind::Map>(launch.kind) && !launch.assigns() && !launch.program->can_fault();
+}
+
+bool converts(const Launch& launch, DType from, DType to) {
+  const auto moves = [](const Instruction& step) { return step.op == Op::input || step.op == Op::cast; };
+  return is_plain_map(launch) && launch.inputs.size() == 1 && launch.outputs.size() == 1 &&
+         launch.inputs[0].dtype == from && launch.outputs[0].dtype == to &&
+         std::all_of(launch.program->code.begin(), launch.program->code.end(),
+                     [&](const Instruction& step) { return moves(step) && (step.dtype == from || step.dtype == to); });
+}
+
+// Of each buffer, how many operands read it and write it.
+struct Uses {
+  Uses(std::span<const Launch> launches, size_t buffers) : reads(buffers), writes(buffers) {
+    for (const Launch& launch : launches) {
+      for (const Operand& input : launch.inputs) {
+        if (input.buffer != Operand::kCounting) ++reads[input.buffer];
+      }
+      for (const Operand& output : launch.outputs) ++writes[output.buffer];
+    }
+  }
+  std::vector<int> reads, writes;
+};
+
+// Where `result` would lie if it were written straight to the place that `copy` takes it to.
+std::optional<Operand> destination(const Operand& result, const Launch& copy, std::span<const Buffer> buffers) {
+  Operand read = copy.inputs[0];
+  Operand target = copy.outputs[0];
+  if (read.shape() != target.shape() || !buffers[target.buffer].fresh) return std::nullopt;
+  const Dims order = read.layout.memory_order();
+  read.layout = read.layout.permuted(order);
+  const Dims own_order = result.layout.memory_order();
+  const auto moved = target.layout.permuted(order).reshaped(result.layout.permuted(own_order).shape);
+  if (!is_whole(read, buffers) || !moved) return std::nullopt;
+  target.layout = result.layout;
+  for (int d = 0; d < own_order.size(); ++d) target.layout.strides[static_cast<int>(own_order[d])] = moved->strides[d];
+  return target.layout.strides.back() == 1 ? std::optional(target) : std::nullopt;
+}
+
+class Grouper {
+ public:
+  explicit Grouper(Plan& plan) : plan_(plan), uses_(plan.launches, plan.buffers.size()) {
+    for (Launch& launch : plan.launches) entries_.push_back({std::move(launch)});
+  }
+
+  void run() {
+    for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+      // A program's quads start at multiples of four.
+      const auto* norm = std::get_if<kind::LayerNorm>(&entry->launch.kind);
+      if (norm == nullptr || norm->width % 4 != 0) continue;
+      take_producer(entry, entry->launch.inputs[norm->pass == kind::Pass::forward ? 0 : 3]);
+      take_reader(entry);
+    }
+    bundle_casts();
+    plan_.launches.clear();
+    for (Entry& entry : entries_) {
+      plan_.launches.push_back(std::move(entry.launch));
+      if (entry.joins) ++plan_.groups.back();
+      if (!entry.joins) plan_.groups.push_back(1);
+    }
+  }
+
+ private:
+  struct Entry {
+    Launch launch;
+    bool joins = false;  // the one before it
+  };
+  using Place = std::list<Entry>::iterator;
+
+  bool is_free_map(Place place) const {
+    const auto next = std::next(place);
+    return is_plain_map(place->launch) && !place->joins && (next == entries_.end() || !next->joins);
+  }
+
+  // Whether `launch` may change places with all of [first, last).
+  static bool can_pass(const Launch& launch, Place first, Place last) {
+    return std::none_of(first, last, [&](const Entry& other) { return must_keep_order(launch, other.launch); });
+  }
+
+  bool all_whole(const std::vector<Operand>& operands, int buffer) const {
+    return std::all_of(operands.begin(), operands.end(),
+                       [&](const Operand& x) { return x.buffer != buffer || is_whole(x, plan_.buffers); });
+  }
+
+  bool is_only_passed_on(int buffer) const {
+    return plan_.buffers[buffer].temporary() && uses_.reads[buffer] == 1 && uses_.writes[buffer] == 1;
+  }
+
+  void take_producer(Place norm, const Operand& source) {
+    if (!plan_.buffers[source.buffer].fresh || !is_whole(source, plan_.buffers)) return;
+    Place map = norm;
+    while (map != entries_.begin() && !mentions(map->launch.outputs, source.buffer)) --map;
+    const auto& made = map->launch.outputs;
+    const auto is_made = [&](const Operand& input) { return mentions(made, input.buffer); };
+    if (!is_free_map(map) || !is_made(source) || !all_whole(made, source.buffer) ||
+        std::count_if(norm->launch.inputs.begin(), norm->launch.inputs.end(), is_made) > 1 ||
+        !can_pass(map->launch, std::next(map), norm))
+      return;
+    entries_.splice(norm, entries_, map);
+    norm->joins = true;
+    if (is_only_passed_on(source.buffer)) plan_.passed.insert(source.buffer);
+  }
+
+  void take_reader(Place norm) {
+    const Operand& result = norm->launch.outputs[0];
+    const Place next = std::next(norm);
+    const Place map =
+        std::find_if(next, entries_.end(), [&](const Entry& e) { return mentions(e.launch.inputs, result.buffer); });
+    if (map == entries_.end() || !is_free_map(map) || !all_whole(map->launch.inputs, result.buffer)) return;
+    Launch rest = map->launch;
+    std::erase_if(rest.inputs, [&](const Operand& input) { return input.buffer == result.buffer; });
+    if (!can_pass(rest, norm->joins ? std::prev(norm) : norm, map)) return;
+    entries_.splice(next, entries_, map);
+    map->joins = true;
+    if (is_only_passed_on(result.buffer)) {
+      plan_.passed.insert(result.buffer);
+      return;
+    }
+    // The map stores it for the others.
+    Program program = *map->launch.program;
+    const auto read = std::find_if(map->launch.inputs.begin(), map->launch.inputs.end(),
+                                   [&](const Operand& input) { return input.buffer == result.buffer; });
+    program.outputs.push_back(
+        program.append({.op = Op::input, .slot = static_cast<int>(read - map->launch.inputs.begin())}));
+    map->launch.outputs.push_back(*read);
+    map->launch.program = std::make_shared<Program>(std::move(program));
+  }
+
+  // Weights become bf16 in bundles that grow, so that the first layer does not wait for the last one's.
+  void bundle_casts() {
+    std::vector<char> written(plan_.buffers.size());
+    Place last = entries_.end();
+    int64_t room = 0;
+    int64_t limit = int64_t{1} << 20;
+    for (auto next = entries_.begin(); next != entries_.end();) {
+      const Place entry = next++;
+      const Launch& launch = entry->launch;
+      for (const Operand& output : launch.outputs) written[output.buffer] = 1;
+      if (!is_free_map(entry) || !converts(launch, DType::f32, DType::bf16) || written[launch.inputs[0].buffer] != 0 ||
+          uses_.writes[launch.outputs[0].buffer] != 1)
+        continue;
+      if (room > 0) {
+        entries_.splice(std::next(last), entries_, entry);
+        entry->joins = true;
+      } else {
+        room = std::exchange(limit, std::min(4 * limit, int64_t{1} << 26));
+      }
+      room -= launch.outputs[0].shape().numel();
+      last = entry;
+    }
+  }
+
+  Plan& plan_;
+  const Uses uses_;
+  std::list<Entry> entries_;
+};
+
+}  // namespace
+
+void drop_copies(std::vector<Launch>& launches, std::span<const Buffer> buffers) {
+  const Uses uses(launches, buffers.size());
+  std::vector<Operand*> results(buffers.size());  // of attention, whose strides are free
+  for (Launch& launch : launches) {
+    if (std::holds_alternative<kind::Attention>(launch.kind) && launch.outputs.size() >= 3) {
+      for (Operand& output : std::span(launch.outputs).first(3)) results[output.buffer] = &output;
+    }
+    if (launch.inputs.size() != 1 || !converts(launch, launch.inputs[0].dtype, launch.inputs[0].dtype)) continue;
+    const int buffer = launch.inputs[0].buffer;
+    if (buffer == Operand::kCounting || results[buffer] == nullptr || buffers[buffer].held || uses.reads[buffer] > 1 ||
+        uses.writes[buffer] > 1)
+      continue;
+    if (const std::optional<Operand> place = destination(*results[buffer], launch, buffers)) {
+      *results[buffer] = *place;
+      launch.outputs.clear();
+    }
+  }
+  std::erase_if(launches, [](const Launch& launch) { return launch.outputs.empty(); });
+}
+
+void group(Plan& plan) { Grouper(plan).run(); }
+
+}  // namespace heddle::plan
