@@ -3,6 +3,7 @@
 #include <heddle/backends/cuda/executable.h>
 #include <heddle/backends/cuda/lower.h>
 #include <heddle/backends/faults.h>
+#include <heddle/backends/plan/cache.h>
 
 #include <atomic>
 #include <utility>
@@ -12,6 +13,42 @@ namespace {
 
 // Temporaries share memory only past this much in all, because sharing ties together work that could run side by side.
 constexpr int64_t kUnsharedBytes = int64_t{256} << 20;
+
+// Offsets are arguments, but kernels are quicker if they know them to be aligned. So a plan is lowered for its first
+// batch's, and if that ever fails, once more for any.
+class Lowered : public plan::Prepared {
+ public:
+  using Prepared::Prepared;
+
+  Executable& for_batch(const Batch& batch, Gpu& gpu, FaultFlag flag) {
+    const auto holds = [&](const std::pair<int, int64_t>& view) {
+      return (batch.offsets[view.first] & view.second) == 0;
+    };
+    if (executable_ != nullptr && std::all_of(assumed_.begin(), assumed_.end(), holds)) return *executable_;
+    std::vector<std::pair<int, int64_t>> assumed;
+    std::vector<char> aligned(batch.offsets.size());
+    for (const Launch& launch : batch.launches) {
+      for (const auto* operands : {&launch.inputs, &launch.outputs}) {
+        for (const Operand& operand : *operands) {
+          const std::pair<int, int64_t> view{operand.offset, 16 / size_of(operand.dtype) - 1};
+          if (operand.buffer == Operand::kCounting) continue;
+          const int64_t span =
+              operand.shape().numel() > 0 ? operand.layout.offset_of(operand.shape().numel() - 1) + 1 : 0;
+          const bool cannot_move = span * size_of(operand.dtype) == batch.buffers[operand.buffer].bytes;
+          aligned[operand.offset] = holds(view) && (cannot_move || executable_ == nullptr) ? 1 : 0;
+          if (aligned[operand.offset] != 0 && !cannot_move) assumed.push_back(view);
+        }
+      }
+    }
+    executable_ = std::make_unique<Executable>(gpu, flag, plan, std::move(aligned));
+    assumed_ = std::move(assumed);
+    return *executable_;
+  }
+
+ private:
+  std::unique_ptr<Executable> executable_;
+  std::vector<std::pair<int, int64_t>> assumed_;  // an offset, and its bits that must be 0
+};
 
 class CudaStream : public Stream {
  public:
@@ -24,11 +61,7 @@ class CudaStream : public Stream {
     *report_ = {};
     const plan::Policy policy{[&gpu](const Launch& product) { return is_epilogue(gpu, product); },
                               std::min(kUnsharedBytes, gpu.driver->memory_bytes() / 32), true};
-    cache_.emplace(
-        [this](plan::Plan plan) {
-          return std::make_unique<Executable>(gpu_, FaultFlag{flag_.data(), report_}, std::move(plan));
-        },
-        policy);
+    cache_.emplace([](plan::Plan plan) { return std::make_unique<Lowered>(std::move(plan)); }, policy);
   }
 
   // The queue has waited for this stream, so no kernel can still write the report.
@@ -45,7 +78,7 @@ class CudaStream : public Stream {
       gpu_.uploader.send(flag_.data(), &kLowered, sizeof kLowered);
       flag_is_raised_ = false;
     }
-    auto& executable = static_cast<Executable&>(cache_->find(batch));
+    Executable& executable = static_cast<Lowered&>(cache_->find(batch)).for_batch(batch, gpu_, {flag_.data(), report_});
     unchecked_ = unchecked_ || executable.can_fault();
     graph_runs_ += executable.run(batch) ? 1 : 0;
   }

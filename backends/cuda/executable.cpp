@@ -14,11 +14,18 @@ namespace {
 constexpr int kRunsBeforeGraph = 3;  // by then most of the words that change have changed
 constexpr size_t kMinStepsForGraph = 3;
 constexpr size_t kMaxGraphs = 4;
+constexpr size_t kWordsAtOnce = 250;  // with their places they fill the 4 KiB that a kernel's arguments may have
 constexpr int64_t kScratchRingBytes = int64_t{128} << 20;
 
 const std::string& slot_copy_source() {
   static const std::string source =
       kernel_source("map.cuh", "", "copy_bytes(p.pointer<u8>(0), p.pointer<u8>(1), p.size(0));", {}, 2, 1);
+  return source;
+}
+
+const std::string& write_words_source() {
+  static const std::string source =
+      kernel_source("map.cuh", "", "write_words(p, p.pointer<i64>(0));", {}, 1, 1 + 2 * kWordsAtOnce);
   return source;
 }
 
@@ -47,7 +54,8 @@ size_t independent_updates(std::span<const Launch> launches) {
 
 }  // namespace
 
-Executable::Executable(Gpu& gpu, FaultFlag flag, plan::Plan made) : Prepared(std::move(made)), gpu_(gpu), flag_(flag) {
+Executable::Executable(Gpu& gpu, FaultFlag flag, const plan::Plan& plan, std::vector<char> aligned)
+    : gpu_(gpu), plan_(plan), setting_{gpu, plan, std::move(aligned)}, flag_(flag) {
   lower_launches();
   std::vector<std::string> sources;
   for (const Task& task : tasks_) {
@@ -59,14 +67,15 @@ Executable::Executable(Gpu& gpu, FaultFlag flag, plan::Plan made) : Prepared(std
   // NCCL needs every rank to capture a sum if one does, and ranks may repeat their plans at different times.
   const auto sums = [](const Launch& launch) { return std::holds_alternative<kind::AllReduce>(launch.kind); };
   suits_a_graph_ = sources.size() >= kMinStepsForGraph && !profile::is_on() &&
-                   std::none_of(plan.launches.begin(), plan.launches.end(), sums);
+                   std::none_of(plan_.launches.begin(), plan_.launches.end(), sums);
+  if (suits_a_graph_) sources.push_back(write_words_source());
   gpu.load(sources);
   bind_steps();
 }
 
 void Executable::lower_launches() {
-  auto group = plan.groups.begin();
-  for (std::span<const Launch> rest = plan.launches; !rest.empty();) {
+  auto group = plan_.groups.begin();
+  for (std::span<const Launch> rest = plan_.launches; !rest.empty();) {
     const size_t updates = independent_updates(rest);
     const std::span<const Launch> together = rest.first(updates > 0 ? updates : *group);
     rest = rest.subspan(together.size());
@@ -74,12 +83,12 @@ void Executable::lower_launches() {
     const auto own = std::find_if(together.begin(), together.end(),
                                   [](const Launch& launch) { return !std::holds_alternative<kind::Map>(launch.kind); });
     if (own == together.end()) {
-      for (Task& task : lower_maps(gpu_, plan, together)) tasks_.push_back(std::move(task));
+      for (Task& task : lower_maps(setting_, together)) tasks_.push_back(std::move(task));
       continue;
     }
     std::vector<const Launch*> launches;
     for (const Launch& launch : together) launches.push_back(&launch);
-    std::visit([&](const auto& kind) { lower(kind, *own, tasks_.emplace_back(gpu_, plan, launches)); }, own->kind);
+    std::visit([&](const auto& kind) { lower(kind, *own, tasks_.emplace_back(setting_, launches)); }, own->kind);
   }
 }
 
@@ -87,11 +96,11 @@ void Executable::lower_launches() {
 void Executable::bind_steps() {
   // Scratch is a ring after the plan's own temporaries, so that tasks which are near each other do not share any.
   const int64_t ring_bytes = std::min(kScratchRingBytes, gpu_.driver->memory_bytes() / 64);
-  workspace_bytes_ = plan.workspace_bytes;
+  workspace_bytes_ = plan_.workspace_bytes;
   int64_t used = 0;
   for (const Task& task : tasks_) {
     if (used + task.scratch_bytes > ring_bytes) used = 0;
-    const int64_t scratch = plan.workspace_bytes + used;
+    const int64_t scratch = plan_.workspace_bytes + used;
     used += task.scratch_bytes;
     workspace_bytes_ = std::max(workspace_bytes_, scratch + task.scratch_bytes);
     for (const Step& step : task.steps) {
@@ -130,10 +139,10 @@ plan::Work Executable::work_of(const Bound& bound) const {
       if (word.from == Word::From::scratch)
         work.accesses.push_back({bound.scratch, bound.scratch + task.scratch_bytes, true});
       if (word.from != Word::From::buffer) continue;
-      const int64_t place = plan.places[word.index];
+      const int64_t place = plan_.places[word.index];
       const int64_t start = place >= 0 ? place : -1 - word.index;
       work.accesses.push_back(
-          {start, start + (place >= 0 ? plan.buffers[word.index].bytes : 1), written.contains(word.index)});
+          {start, start + (place >= 0 ? plan_.buffers[word.index].bytes : 1), written.contains(word.index)});
     }
   }
   return work;
@@ -149,10 +158,7 @@ bool Executable::run(const Batch& batch) {
   watch_for_changes();
   Graph* graph = runs_ == kRunsBeforeGraph && suits_a_graph_ ? select_graph() : nullptr;
 
-  if ((always_needs_table_ || (graph != nullptr && any_changes_)) && values_ != uploaded_) {
-    gpu_.uploader.send(table_.data(), values_.data(), table_.bytes());
-    uploaded_ = values_;
-  }
+  if (always_needs_table_ || (graph != nullptr && any_changes_)) update_table(graph != nullptr);
   if (graph != nullptr) {
     graph->run(kMainLane);
     return true;
@@ -176,7 +182,7 @@ void Executable::evaluate_words(const Batch& batch) {
   const auto base = [&](const Word& word) -> int64_t {
     switch (word.from) {
       case Word::From::buffer: {
-        const int64_t place = plan.places[word.index];
+        const int64_t place = plan_.places[word.index];
         return as_word(place >= 0 ? workspace_ + place : batch.addresses[word.index]) +
                batch.offsets[word.offset] * word.element;
       }
@@ -202,6 +208,29 @@ void Executable::watch_for_changes() {
   }
   last_values_ = values_;
   runs_ = std::min(runs_ + 1, kRunsBeforeGraph);
+}
+
+// A few words arrive sooner as a kernel's arguments than by a copy. Kernels may read the table before the one in front
+// of them has ended, but a graph starts only after it.
+void Executable::update_table(bool for_graph) {
+  std::vector<int64_t> changed;
+  for (size_t i = 0; i < uploaded_.size(); ++i) {
+    if (values_[i] != uploaded_[i]) changed.insert(changed.end(), {static_cast<int64_t>(i), values_[i]});
+  }
+  if (uploaded_.empty() || changed.size() > (for_graph ? 8 * kWordsAtOnce : 0)) {
+    gpu_.uploader.send(table_.data(), values_.data(), table_.bytes());
+    changed.clear();
+  }
+  for (std::span<const int64_t> rest = changed; !rest.empty();) {
+    const auto some = rest.first(std::min(rest.size(), 2 * kWordsAtOnce));
+    rest = rest.subspan(some.size());
+    parameters_.assign({0, 0, 0, as_word(table_.data()), 0, std::ssize(some) / 2});
+    const size_t size = parameters_.size() + 2 * kWordsAtOnce;
+    parameters_.insert(parameters_.end(), some.begin(), some.end());
+    parameters_.resize(size);
+    gpu_.driver->launch(kMainLane, gpu_.function(write_words_source()), {1}, parameters_);
+  }
+  uploaded_ = values_;
 }
 
 // Null if the large operands have been in too many places already.

@@ -1,14 +1,14 @@
 // A plan that is ready to run on a GPU: step by step at first, and as one graph once it has been seen a few times.
 //
 // A graph bakes in every address and number. So the plan watches which of its words change from run to run:
-//   - our own kernels read those from a table, which one upload refreshes;
+//   - our own kernels read those from a table, which is refreshed before each run;
 //   - a library's small operand that moves is copied through a slot that does not;
 //   - a library's large operands that move select among a few graphs.
 // When a baked word changes for the first time, or the workspace moves, the graphs are dropped. None is ever patched.
 #pragma once
 
 #include <heddle/backends/cuda/task.h>
-#include <heddle/backends/plan/cache.h>
+
 #include <heddle/backends/plan/schedule.h>
 
 namespace heddle::cuda {
@@ -19,9 +19,10 @@ struct FaultFlag {
   Report* report;
 };
 
-class Executable : public plan::Prepared {
+class Executable {
  public:
-  Executable(Gpu& gpu, FaultFlag flag, plan::Plan made);
+  // `aligned` says which of the batch's offsets its kernels may take to be multiples of 16 bytes.
+  Executable(Gpu& gpu, FaultFlag flag, const plan::Plan& plan, std::vector<char> aligned);
 
   // Returns whether it ran as a graph.
   bool run(const Batch& batch);
@@ -45,6 +46,7 @@ class Executable : public plan::Prepared {
   plan::Work work_of(const Bound& bound) const;
   void evaluate_words(const Batch& batch);
   void watch_for_changes();
+  void update_table(bool for_graph);
   Graph* select_graph();
   void record_branches();
   void issue(const Bound& bound, Lane lane, bool in_graph);
@@ -52,6 +54,8 @@ class Executable : public plan::Prepared {
               std::span<const int64_t> sizes, bool in_graph);
 
   Gpu& gpu_;
+  const plan::Plan& plan_;
+  const Setting setting_;
   FaultFlag flag_;
   std::vector<Task> tasks_;
   std::vector<Bound> bound_;                 // one a step

@@ -50,11 +50,12 @@ std::string literal(Scalar value) {
 }
 
 // The start of a call of load_operand or store_operand, from its template argument on.
-std::string transfer(const Operand& operand, Arguments& arguments) {
-  const Layout layout = operand.layout.collapsed();
+std::string transfer(Operand operand, const Passing& passing, Arguments& arguments) {
+  const Layout layout = operand.layout = operand.layout.collapsed();
   const int64_t stride = layout.strides.back();
   const char* along = stride == 1 ? "dense" : (stride == 0 ? "same" : "strided");
   if (layout.shape.size() > 1 && layout.shape.back() % 4 != 0) along = "ragged";
+  if (passing.whole_quads && arguments.task().is_even(operand)) along = "even";
   return message("<Along::{}>({}, i, count", along, arguments.list(operand, layout));
 }
 
@@ -127,7 +128,7 @@ std::string generate_program(const Launch& launch, Arguments& arguments, const P
         if (passing.given != nullptr && input.buffer == passing.given->buffer) return std::string("values[k]");
         members += message("  Quad<{}> in{};\n",
                            element_type(input.buffer == Operand::kCounting ? DType::i64 : input.dtype), n);
-        loads += message("    in{} = load_operand{});\n", n, transfer(input, arguments));
+        loads += message("    in{} = load_operand{});\n", n, transfer(input, passing, arguments));
         return message("in{}[k]", n);
       });
   if (program.can_fault()) each = "      if (k >= count) continue;\n" + each;
@@ -142,10 +143,11 @@ std::string generate_program(const Launch& launch, Arguments& arguments, const P
     }
     before += message("    {} out{}[4] = {{}};\n", value_type(launch.outputs[n].dtype), n);
     each += message("      out{}[k] = v{};\n", n, program.outputs[n]);
-    after += message("    store_operand{}, out{});\n", transfer(launch.outputs[n], arguments), n);
+    after += message("    store_operand{}, out{});\n", transfer(launch.outputs[n], passing, arguments), n);
   }
   return message(
       "struct {} {{\n"
+      "  static constexpr bool kEven = {};\n"
       "  using Result = {};\n{}"
       "  template <class Source>\n"
       "  DEVICE void load(const Source& p, i64 i, int count) {{\n{}  }}\n"
@@ -154,7 +156,7 @@ std::string generate_program(const Launch& launch, Arguments& arguments, const P
       "    UNROLL for (int k = 0; k < 4; ++k) {{\n{}    }}\n{}"
       "  }}\n"
       "}};\n",
-      passing.name, result, members, loads, before, each, after);
+      passing.name, passing.whole_quads, result, members, loads, before, each, after);
 }
 
 std::string generate_score(const kind::Attention& attention, const Launch& launch, Arguments& arguments) {

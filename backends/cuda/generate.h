@@ -12,6 +12,7 @@ struct Passing {
   int result = -1;  // an output
   bool stores_result = false;
   const Operand* given = nullptr;  // an input
+  bool whole_quads = false;        // each has four elements, from a multiple of four
 };
 
 // Defines a Program of kernels/map.cuh, and adds what it reads to the arguments.

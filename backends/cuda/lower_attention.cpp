@@ -9,17 +9,21 @@ namespace {
 constexpr int64_t kTileRows = 64;  // as in kernels/tiles.cuh
 constexpr int kTileThreads = 128;
 
-// Whether two stages of these fit in the shared memory of every GPU.
-bool can_stage(DType dtype, int64_t widest) { return dtype == DType::bf16 && widest <= 128; }
-int64_t staged_bytes(bool staged, int64_t width) { return staged ? kTileRows * round_up(width, 64) * 2 : 0; }
-
-void check_length(const Launch& launch, int64_t length) {
-  require(length <= 1 << 30, "{}: a GPU takes at most {} tokens, not {}", launch.name, 1 << 30, length);
+// Two stages of wider tiles would not fit in the shared memory of every GPU.
+bool can_stage(const Task& task, int64_t widest, std::initializer_list<std::span<const Operand>> all) {
+  const auto suits = [&](const Operand& x) { return x.dtype == DType::bf16 && task.is_even(x, 8); };
+  return widest <= 128 && std::all_of(all.begin(), all.end(),
+                                      [&](const auto& some) { return std::all_of(some.begin(), some.end(), suits); });
 }
+int64_t staged_bytes(bool staged, int64_t width) { return staged ? kTileRows * round_up(width, 64) * 2 : 0; }
 
 // With `reverse`, the rows run from the last to the first.
 std::string heads_of(Arguments& arguments, const Operand& x, bool reverse = false) {
   const Shape& strides = x.layout.strides;
+  constexpr int64_t kMost = 1 << 30;
+  require(x.shape()[2] <= kMost && (x.shape()[2] == 1 || strides[2] <= kMost),
+          "attention: a GPU takes at most {} tokens, at most as many elements apart, not {} that are {} apart", kMost,
+          x.shape()[2], strides[2]);
   const Address first(x, reverse ? (x.shape()[2] - 1) * strides[2] : 0);
   return message("heads({})", arguments.list(first, strides[0], strides[1], reverse ? -strides[2] : strides[2]));
 }
@@ -37,7 +41,7 @@ void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
   const auto scalar = [&](int slot, DType dtype) { return arguments.scalar(launch.first_scalar + slot, dtype); };
   const bool listed = attention.listed_heads > 0;
   const bool forward = attention.pass == kind::Pass::forward;
-  check_length(launch, std::max(q[2], k[2]));
+
   const std::string problem =
       arguments.list(q[0], q[1], k[1], q[2], k[2], attention.listed_samples, attention.listed_heads,
                      extra(attention.bounds, attention.bounds_at()), extra(listed, attention.tiles_at()),
@@ -46,24 +50,23 @@ void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
 
   // With two tiles of its own, a block reads the other side half as often. That pays in long walks, if blocks abound.
   const int64_t widest = std::max(q[3], in[2].shape()[3]);
-  const bool staged = can_stage(in[0].dtype, widest);
+  const bool staged =
+      can_stage(task, widest, {std::span(in).first(forward ? 3 : 4), std::span(out).first(forward ? 1 : 3)});
   const bool lean = staged && widest <= 64 && attention.score == nullptr;
   const bool abound = q[0] * q[1] * ceil_div(q[2], kTileRows) >= 8 * int64_t{task.gpu.driver->processors()};
   const int64_t own =
-      lean && !listed && !attention.dropout && abound && std::min(q[2], k[2]) >= knob(forward ? "OWNF" : "OWNB", 512)
-          ? 2
-          : 1;
+      forward && lean && !listed && !attention.dropout && abound && std::min(q[2], k[2]) >= knob("OWNF", 512) ? 2 : 1;
   const auto strips = [&](const Shape& x) { return x[0] * x[1] * ceil_div(x[2], own * kTileRows); };
   const int64_t keys_bytes = staged_bytes(staged, q[3]);
   const int64_t slot_bytes = keys_bytes + staged_bytes(staged, in[2].shape()[3]);
   const Grid grid{.blocks = forward ? strips(q) : strips(q) + strips(k),
                   .threads = kTileThreads,
-                  .shared_bytes = forward ? 2 * slot_bytes + own * keys_bytes : (2 + own) * slot_bytes + 1024,
+                  .shared_bytes = forward ? 2 * slot_bytes + own * keys_bytes : 3 * slot_bytes + 1024,
                   .resident = lean ? static_cast<int>(knob(forward ? "RESF" : "RESB", forward ? 5 : 4) - own) : 2};
 
   const std::string start =
-      message("Attention<{}, {}, {}, {}, {}, {}, {}, Score, {}>", math_for(in[0].dtype, attention.tf32), staged, own,
-              q[3], in[2].shape()[3], attention.causal, attention.dropout, element_type(in[0].dtype));
+      message("Attention<{}, {}, {}, {}, {}, {}, {}, {}, Score, {}>", math_for(in[0].dtype, attention.tf32), staged,
+              own, q[3], in[2].shape()[3], attention.causal, listed, attention.dropout, element_type(in[0].dtype));
   const std::string score = generate_score(attention, launch, arguments);
   const std::string read = arguments.list(heads(in[0]), heads(in[1]), heads(in[2]));
   std::string call;
@@ -93,8 +96,8 @@ void lower(const kind::LinearAttention& attention, const Launch& launch, Task& t
   const Shape states{walks * segments, kTileRows, q[3]};
   const Operand totals = task.scratch(states, DType::f32);
   const Operand& scale = in.back();
-  const bool staged = can_stage(in[0].dtype, q[3]);
-  check_length(launch, q[2]);
+  const bool staged = can_stage(task, q[3], {in, launch.outputs});
+
   for (const bool outputs : {false, true}) {
     if (!outputs && segments == 1) continue;
     Arguments arguments(task);

@@ -51,13 +51,14 @@ void lower_weight_gradient(const kind::Convolution& conv, const Launch& launch, 
   Arguments arguments(task);
   const std::string list =
       arguments.list(sliding(arguments, conv.window, false, dy.shape(), x.shape()), x, dy, partial, g.pixels, span);
-  task.add_kernel("convolution.cuh", message("filter_gradient<{}, 8, {}>({});", g.math, g.channels, list),
+  task.add_kernel("convolution.cuh",
+                  message("filter_gradient<{}, 8, {}, {}>({});", g.math, task.is_aligned(x) && task.is_aligned(dy),
+                          g.channels, list),
                   std::move(arguments), {.blocks = parts * tiles, .resident = 2});
   Arguments finish(task);
-  const std::string call =
-      message("finish_filter_gradient({});",
-              finish.list(partial, launch.outputs[0], launch.outputs[1], parts, g.groups, g.taps, g.depth, g.width));
-  task.add_kernel("convolution.cuh", call, std::move(finish), threads_for(g.groups * rows * g.width));
+  const std::string call = message("finish_filter_gradient<{}, {}>({});", g.taps, g.channels,
+                                   finish.list(partial, launch.outputs[0], launch.outputs[1], parts));
+  task.add_kernel("convolution.cuh", call, std::move(finish), threads_for(8 * g.groups * rows * g.width));
 }
 
 }  // namespace
@@ -83,7 +84,9 @@ void lower(const kind::Convolution& conv, const Launch& launch, Task& task) {
                     threads_for(out.shape().numel()));
   } else {
     const Split split(task, ceil_div(g.pixels, 32) * g.groups * ceil_div(g.width, 32), g.taps * g.depth);
-    task.add_kernel("convolution.cuh", message("convolve<{}, {}, {}>({});", g.math, split.warps, g.channels, list),
+    const bool aligned = task.is_aligned(in) && task.is_aligned(filters) && task.is_aligned(launch.inputs.back());
+    task.add_kernel("convolution.cuh",
+                    message("convolve<{}, {}, {}, {}>({});", g.math, split.warps, aligned, g.channels, list),
                     std::move(arguments), split.grid);
   }
 }
@@ -99,7 +102,9 @@ void lower(const kind::Pool& pool, const Launch& launch, Task& task) {
   const std::string channels = message("{{{}}}", arguments.list(pixels, out.shape()[1], arguments.divisor(quads)));
   const std::string list =
       arguments.list(sliding(arguments, pool.window, backward, out.shape(), in.shape()), in, out, winners, channels);
-  task.add_kernel("pool.cuh", message("{}<{}>({});", backward ? "unpool" : "pool", pool.max, list),
+  task.add_kernel("pool.cuh",
+                  message("{}<{}, {}>({});", backward ? "unpool" : "pool", pool.max,
+                          out.shape()[1] % 4 == 0 && task.is_aligned(in), list),
                   std::move(arguments), threads_for(pixels * quads));
 }
 

@@ -92,16 +92,16 @@ void lower_plainly(const kind::Matmul& product, const Launch& launch, const Size
                   threads_for(out.shape().numel()));
 }
 
-// In bf16 the library is as quick, unless its fast kernels cannot read the rows, or it would need a map after it.
+// In bf16 the library is quicker at any size, unless its fast kernels cannot read the rows.
 bool is_small(const Launch& launch, const Sizes& sizes) {
   const DType dtype = launch.inputs[0].dtype;
   if (!sizes.for_library || dtype == DType::f64 || sizes.batch.numel() > 1 || sizes.depth > 2048) return false;
-  const double work = static_cast<double>(sizes.rows * sizes.columns) * static_cast<double>(sizes.depth);
-  if (dtype == DType::f32)
-    return work <= (std::get<kind::Matmul>(launch.kind).tf32 ? 0x1p20 * knob("SMALLF", 256) : 0x1p25);
-  const auto odd = [](const Operand& x) { return !form_of(x) || form_of(x)->pitch % 8 != 0; };
-  return work <= 0x1p20 * knob("SMALLB", 64) && (knob("ALLB", 0) || odd(launch.inputs[0]) || odd(launch.inputs[1]) ||
-                                                 sizes.columns % 8 != 0 || !epilogue_of(launch));
+  const auto odd = [](const Operand& x) { return form_of(x).value_or(MatrixForm{}).pitch % 8 != 0; };
+  if (dtype == DType::bf16 && !odd(launch.inputs[0]) && !odd(launch.inputs[1]) && sizes.columns % 8 == 0 &&
+      !(knob("ALLB", 0) && launch.program && launch.program->code.size() > 8 && sizes.depth <= 256 &&
+        sizes.rows * sizes.columns < 2000000))
+    return false;
+  return sizes.rows * sizes.columns <= (knob("SMALL", 32) << 20) / sizes.depth;
 }
 
 void lower_small(const kind::Matmul& product, Launch launch, const Sizes& sizes, const Operand& a, const Operand& b,
@@ -113,12 +113,18 @@ void lower_small(const kind::Matmul& product, Launch launch, const Sizes& sizes,
   const int64_t across = ceil_div(sizes.columns, 32);
   const Split split(task, ceil_div(sizes.rows, 32) * across, sizes.depth);
   Arguments arguments(task);
-  const std::string program = generate_program(launch, arguments);
+  const std::string program = generate_program(launch, arguments, {.whole_quads = sizes.columns % 4 == 0});
+  const auto even = [&](Operand x, const MatrixForm& form) {
+    const int last = x.shape().size() - 1;
+    x.layout = {{2, x.shape()[form.transposed ? last - 1 : last]}, {form.pitch, 1}};
+    return task.is_even(x);
+  };
   const std::string list =
       arguments.list(a, left.pitch, b, right.pitch, product.bias ? launch.inputs[2] : b, product.bias, sizes.rows,
                      sizes.columns, sizes.depth, arguments.divisor(across));
-  const std::string call = message("small_product<{}, {}, {}, {}, Program>(p, {});", math_for(a.dtype, product.tf32),
-                                   split.warps, !left.transposed, !right.transposed, list);
+  const std::string call =
+      message("small_product<{}, {}, {}, {}, {}, {}, Program>(p, {});", math_for(a.dtype, product.tf32), split.warps,
+              !left.transposed, !right.transposed, even(a, left), even(b, right), list);
   task.add_kernel("product.cuh", call, std::move(arguments), split.grid, program);
 }
 

@@ -27,14 +27,17 @@ void lower(const kind::LayerNorm& norm, const Launch& launch, Task& task) {
   const Launch after = has_after ? *task.launches.back() : copy(out[0]);
   const auto made = std::find_if(before.outputs.begin(), before.outputs.end(),
                                  [&](const Operand& x) { return x.buffer == source.buffer; });
+  const bool whole = norm.width % 4 == 0;
+  const bool even = whole && task.is_aligned(in[1]) && task.is_aligned(in[forward ? 2 : 0]);
   Arguments arguments(task);
   std::string programs = generate_program(before, arguments,
                                           {.name = "Before",
                                            .result = static_cast<int>(made - before.outputs.begin()),
-                                           .stores_result = has_before && task.is_stored(source)});
-  programs += generate_program(after, arguments, {.name = "After", .given = &out[0]});
+                                           .stores_result = has_before && task.is_stored(source),
+                                           .whole_quads = whole});
+  programs += generate_program(after, arguments, {.name = "After", .given = &out[0], .whole_quads = whole});
 
-  const std::string start = message("<{}, {}, {}, Before, After>(p", team, quads, teams);
+  const std::string start = message("<{}, {}, {}, {}, Before, After>(p", team, quads, teams, even);
   if (forward) {
     const std::string list =
         arguments.list(in[1], in[2], out[1], rows, norm.width, arguments.scalar(launch.first_scalar, DType::f64));

@@ -9,6 +9,8 @@ namespace {
 
 int64_t size_of_map(const Launch& launch) { return launch.outputs[0].shape().numel(); }
 
+Passing passing_of(const Launch& map) { return {.whole_quads = size_of_map(map) % 4 == 0}; }
+
 // How many quads a thread has under way. A small launch needs all the threads that it can get instead.
 int64_t quads_at_once(const Launch& launch, int64_t size) {
   constexpr int64_t kLarge = int64_t{1} << 20;
@@ -45,10 +47,11 @@ struct Tiling {
     grid = {blocks * chunks};
   }
 
+  std::string form() const { return message("{}, {}", inner == 1, width); }
   std::string text(Arguments& arguments) const {
     const auto power = [](int64_t value) { return int64_t{std::countr_zero(static_cast<std::uint64_t>(value))}; };
     const std::string divisors = arguments.list(arguments.divisor(strips), arguments.divisor(chunks));
-    return message("{{{}}}", arguments.list(outer, length, inner, width, power(across), power(down), divisors, span));
+    return message("{{{}}}", arguments.list(outer, length, inner, power(across), power(down), divisors, span));
   }
 
   int64_t outer, length, inner, width;
@@ -66,7 +69,7 @@ void lower_members(const std::string& program, Task& task) {
   int64_t words = 0;
   for (const Launch* member : task.launches) {
     Arguments own(task);
-    generate_program(*member, own);
+    generate_program(*member, own, passing_of(*member));
     table.push_back({.constant = blocks});
     rows.push_back({.constant = size_of_map(*member)});
     rows.insert(rows.end(), own.words.begin(), own.words.end());
@@ -87,23 +90,23 @@ void lower_members(const std::string& program, Task& task) {
 
 void lower(const kind::Map& map, const Launch& launch, Task& task) {
   Arguments arguments(task);
-  const std::string program = generate_program(launch, arguments);
+  const std::string program = generate_program(launch, arguments, passing_of(launch));
   const int64_t quads = quads_at_once(launch, size_of_map(launch));
   const std::string call = message("{}map<Program, {}>(p, {});", map.assigns ? kSkipAfterError : "", quads,
                                    arguments.size(size_of_map(launch)));
   task.add_kernel("map.cuh", call, std::move(arguments), {blocks_of_map(launch, quads)}, program);
 }
 
-std::vector<Task> lower_maps(Gpu& gpu, const plan::Plan& plan, std::span<const Launch> maps) {
+std::vector<Task> lower_maps(const Setting& setting, std::span<const Launch> maps) {
   std::map<std::string, std::vector<const Launch*>> by_program;
   for (const Launch& launch : maps) {
-    Task unused(gpu, plan, {&launch});
+    Task unused(setting, {&launch});
     Arguments arguments(unused);
-    by_program[maps.size() > 1 ? generate_program(launch, arguments) : ""].push_back(&launch);
+    by_program[maps.size() > 1 ? generate_program(launch, arguments, passing_of(launch)) : ""].push_back(&launch);
   }
   std::vector<Task> tasks;
   for (const auto& [program, members] : by_program) {
-    Task& task = tasks.emplace_back(gpu, plan, members);
+    Task& task = tasks.emplace_back(setting, members);
     if (members.size() == 1)
       lower(std::get<kind::Map>(members[0]->kind), *members[0], task);
     else
@@ -121,13 +124,13 @@ void lower(const kind::Reduce& reduce, const Launch& launch, Task& task) {
       task.scratch({first.chunks > 1 ? first.chunks : 0, reduce.outer, reduce.inner, 2}, DType::i64);
 
   Arguments arguments(task);
-  const std::string program = generate_program(launch, arguments, {.result = 0});
+  const std::string program = generate_program(launch, arguments, {.result = 0, .whole_quads = first.width == 4});
   const std::string target = first.chunks == 1
                                  ? arguments.pointer(launch.outputs[0])
                                  : message("static_cast<{}*>(nullptr)", element_type(launch.outputs[0].dtype));
   const int quads =
       first.span < 2 * first.down * (reduce.inner == 1 ? first.width : 1) ? 1 : (launch.inputs.size() <= 2 ? 4 : 2);
-  const std::string call = message("reduce<Fold::{}, Program, {}>(p, {});", fold, quads,
+  const std::string call = message("reduce<Fold::{}, Program, {}, {}>(p, {});", fold, quads, first.form(),
                                    arguments.list(first.text(arguments), partial, target));
   task.add_kernel("reduce.cuh", call, std::move(arguments), first.grid, program);
   if (first.chunks == 1) return;
@@ -135,7 +138,7 @@ void lower(const kind::Reduce& reduce, const Launch& launch, Task& task) {
   const Tiling second(reduce.outer, first.chunks, reduce.inner, 0);
   const std::string type = value_type(launch.program->code[launch.program->outputs[0]].dtype);
   Arguments again(task);
-  const std::string finish = message("reduce_chunks<Fold::{}, {}>({});", fold, type,
+  const std::string finish = message("reduce_chunks<Fold::{}, {}, {}>({});", fold, type, second.form(),
                                      again.list(second.text(again), partial, launch.outputs[0]));
   task.add_kernel("reduce.cuh", finish, std::move(again), second.grid);
 }

@@ -9,8 +9,10 @@ using kind::Pass;
 
 // The rows of a launch's first input, and the threads that take each.
 struct Rows {
-  explicit Rows(const Launch& launch)
+  Rows(const Launch& launch, const Task& task)
       : width(launch.inputs[0].shape().back()), count(launch.inputs[0].shape().numel() / width) {
+    const auto aligned = [&](const Operand& x) { return task.is_aligned(x); };
+    even = width % 4 == 0 && std::all_of(launch.inputs.begin(), launch.inputs.end(), aligned);
     // Large teams wait long at their barriers, so they are for when rows are few.
     if (width > 512) team = width > 4096 && count < 512 ? 1024 : 256;
   }
@@ -19,12 +21,13 @@ struct Rows {
   void add(Task& task, const char* function, const std::string& options, const std::string& list, Arguments& arguments,
            int64_t more_teams = 0) const {
     const int threads = std::max(team, 128);
-    task.add_kernel("rows.cuh", message("{}<{}{}>({});", function, team, options, list), std::move(arguments),
+    task.add_kernel("rows.cuh", message("{}<{}, {}{}>({});", function, team, even, options, list), std::move(arguments),
                     {ceil_div((count + more_teams) * team, threads), threads});
   }
 
   int64_t width, count;
   int team = 32;
+  bool even;
 };
 
 std::string flag(bool value) { return value ? ", true" : ", false"; }
@@ -32,7 +35,7 @@ std::string flag(bool value) { return value ? ", true" : ", false"; }
 }  // namespace
 
 void lower(const kind::Softmax& softmax, const Launch& launch, Task& task) {
-  const Rows rows(launch);
+  const Rows rows(launch, task);
   const bool forward = softmax.pass == Pass::forward;
   Arguments arguments(task);
   const std::string inputs =
@@ -42,7 +45,7 @@ void lower(const kind::Softmax& softmax, const Launch& launch, Task& task) {
 }
 
 void lower(const kind::CrossEntropy& loss, const Launch& launch, Task& task) {
-  const Rows rows(launch);
+  const Rows rows(launch, task);
   const auto& in = launch.inputs;
   const auto& out = launch.outputs;
   Arguments arguments(task);

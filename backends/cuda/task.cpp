@@ -66,6 +66,14 @@ Operand Task::scratch(const Shape& shape, DType dtype) {
   return {kScratch, static_cast<int>(pieces_.size()) - 1, dtype, Layout::dense(shape)};
 }
 
+bool Task::is_even(const Operand& operand, int64_t piece) const {
+  const auto& [shape, strides] = operand.layout;
+  for (int d = 0; d + 1 < shape.size(); ++d) {
+    if (shape[d] > 1 && strides[d] % piece != 0) return false;
+  }
+  return is_aligned(operand) && strides.back() == 1 && shape.back() % piece == 0;
+}
+
 Word Task::word_for(const Address& address) const {
   const auto& [buffer, offset, dtype, layout] = address.operand;
   const int64_t skipped = address.skip * size_of(dtype);

@@ -66,6 +66,7 @@ class Arguments {
   std::string divisor(int64_t value);
   std::string layout(const Layout& layout);
   std::string checks();
+  const Task& task() const { return task_; }
 
   // Several, separated by commas.
   template <class... Values>
@@ -89,12 +90,23 @@ class Arguments {
 
 inline Grid threads_for(int64_t count) { return {ceil_div(count, kThreads)}; }
 
+// What all of a plan's tasks are made for.
+struct Setting {
+  Gpu& gpu;
+  const plan::Plan& plan;
+  std::vector<char> aligned;  // of each of the batch's offsets
+};
+
 class Task {
  public:
-  Task(Gpu& gpu, const plan::Plan& plan, std::vector<const Launch*> launches)
-      : gpu(gpu), launches(std::move(launches)), plan_(plan) {}
+  Task(const Setting& setting, std::vector<const Launch*> launches)
+      : gpu(setting.gpu), launches(std::move(launches)), setting_(setting) {}
 
-  bool is_stored(const Operand& operand) const { return !plan_.passed.contains(operand.buffer); }
+  bool is_stored(const Operand& operand) const { return !setting_.plan.passed.contains(operand.buffer); }
+  // Whether it starts at a multiple of 16 bytes.
+  bool is_aligned(const Operand& operand) const { return operand.buffer < 0 || setting_.aligned[operand.offset] != 0; }
+  // The same, and whether its last dimension is dense and made of whole, aligned pieces.
+  bool is_even(const Operand& operand, int64_t piece = 4) const;
 
   // Dense memory that lasts until the task ends.
   Operand scratch(const Shape& shape, DType dtype);
@@ -113,7 +125,7 @@ class Task {
   bool can_fault = false;
 
  private:
-  const plan::Plan& plan_;
+  const Setting& setting_;
   std::vector<int64_t> pieces_;  // where each piece of scratch starts
 };
 

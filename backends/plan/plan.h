@@ -44,6 +44,8 @@ void drop_dead_work(std::vector<Launch>& launches, std::span<const Buffer> buffe
 void fuse(std::vector<Launch>& launches, std::span<const Buffer> buffers, const Policy& policy);
 // Has attention write its gradients straight to where a copy would take them.
 void drop_copies(std::vector<Launch>& launches, std::span<const Buffer> buffers);
+// Makes one cross-entropy of a log-softmax and the loss that reads it.
+void join_log_softmax(std::vector<Launch>& launches, std::span<const Buffer> buffers);
 // Puts a layer norm with the maps on either side of it, and the weights' casts with each other.
 void group(Plan& plan);
 // Lets temporaries whose lives do not overlap share memory.

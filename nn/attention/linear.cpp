@@ -20,7 +20,7 @@ struct Linear : Mechanism {
   Tensor mix(const Inputs& in) const override {
     const auto [sums, weights] =
         KeySums(in).of_values(features(in.q), in.hide(features(ungrouped(in.k, in.q.size(1)))));
-    return sums / (weights + 1e-6);
+    return sums * (1 / (widen(weights) + 1e-6)).to(sums.dtype());
   }
 };
 

@@ -176,6 +176,25 @@ TEST_CASE("attention writes its gradients into the tensor that q, k and v were c
   }
 }
 
+TEST_CASE("a log-softmax joins its loss, unless something else reads it", "[device]") {
+  const auto loss = [](const Tensor& y) {
+    return nll_loss(y, tensor({0, 4, -100}, y.device()), {.label_smoothing = 0.1});
+  };
+  check_against_cpu({{3, 5}}, [&](const Tensors& x) { return loss(log_softmax(x[0], 1)); });
+  check_against_cpu({{5, 3}}, [&](const Tensors& x) { return loss(log_softmax(x[0], 1).reshape({3, 5})); });
+  check_against_cpu({{3, 5}}, [&](const Tensors& x) {
+    const Tensor y = log_softmax(x[0], 1);
+    return loss(y) + y.sum();
+  });
+}
+
+TEST_CASE("a view may start aligned and later not be", "[device]") {
+  const Tensor all = arange(64, kGpu).to(DType::f32);
+  for (const int64_t start : {0, 4, 8, 12, 16, 1, 20, 6, 7}) {
+    CHECK(holds((all.narrow(0, start, 8) * 2).sum(), {static_cast<double>(16 * start + 56)}));
+  }
+}
+
 TEST_CASE("large maps, and many at once, leave no element out", "[device]") {
   for (const int64_t size : {(1 << 20) + 3, (1 << 22) + 1029})
     check_against_cpu(

@@ -1,6 +1,7 @@
-// Tiled attention (Dao et al., 2022). A block owns one or two tiles of rows, and walks through the other side's tiles
-// that they meet. Forward it owns queries. Backward, some blocks own queries and sum dq, and others own keys and sum
-// dk and dv. That computes the scores twice, but needs no atomics. Scores live in registers, a row for each owned row.
+// Tiled attention (Dao et al., 2022). A block owns a tile of rows, and walks through the other side's tiles that it
+// meets. Forward it owns queries, in one tile or two. Backward, some blocks own queries and sum dq, and others own keys
+// and sum dk and dv. That computes the scores twice, but needs no atomics. Scores live in registers, a row for each
+// owned row.
 #pragma once
 
 #include "map.cuh"
@@ -22,14 +23,19 @@ struct Problem {
   i64 random_key;
 };
 
-// Blocks take a few heads at a time, so that those stay in the cache, and each head's longest walks first.
+// Blocks take a few heads at a time, so that those stay in the cache, and each head's longest walks first. The first
+// `early` ranks of all heads go before that, because a global token's walk may be longer than all the others together.
 struct Turn {
-  DEVICE Turn(u32 units, u32 ranks) {
+  DEVICE Turn(u32 units, u32 ranks, u32 early) {
     constexpr u32 kTogether = 16;
-    const u32 first = blockIdx.x / (kTogether * ranks) * kTogether;
+    early = minimum(early, ranks);
+    const bool is_early = blockIdx.x < units * early;
+    const u32 block = is_early ? blockIdx.x : blockIdx.x - units * early;
+    ranks = is_early ? early : ranks - early;
+    const u32 first = block / (kTogether * ranks) * kTogether;
     const u32 together = minimum(kTogether, units - first);
-    const u32 place = blockIdx.x - first * ranks;
-    rank = place / together;
+    const u32 place = block - first * ranks;
+    rank = place / together + (is_early ? 0 : early);
     unit = first + place % together;
   }
   u32 unit, rank;
@@ -41,8 +47,18 @@ struct Seen {
   DEVICE bool operator()(int half, int column) const { return (rows[half] >> (column - Sums<64>::column(0)) & 1) != 0; }
 };
 
+// What dropout multiplies each of them by.
+struct Kept {
+  u32 bits = ~0U;
+  float factor = 1;
+  DEVICE float operator()(int half, int column) const {
+    const int own = column - Sums<64>::column(0);
+    return (bits >> (own / 8 * 4 + 2 * half + own % 2) & 1) != 0 ? factor : 0;
+  }
+};
+
 // A block's pairs: `Own` tiles of queries, or with `ByKey` of keys, in one sample.
-template <bool Causal, bool Dropout, bool ByKey, int Own>
+template <bool Causal, bool Listed, bool ByKey, int Own>
 struct Walk {
   DEVICE Walk(const Problem& problem, int batch, int rank)
       : p(problem),
@@ -50,9 +66,7 @@ struct Walk {
         begin(p.bounds != nullptr ? p.bounds[3 * i64{batch}] : 0),
         end(p.bounds != nullptr ? p.bounds[3 * i64{batch} + 1] : p.keys),
         queries(p.bounds != nullptr ? p.bounds[3 * i64{batch} + 2] : p.queries),
-        shift(p.keys - p.queries),
-        dropped_below(static_cast<u32>(ceil(static_cast<float>(p.rate) * 0x1p24F))),
-        kept_factor(1 / (1 - static_cast<float>(p.rate))) {
+        shift(p.keys - p.queries) {
     // Global tokens mostly stand at either end.
     const int last = ((ByKey ? p.room : p.queries) - 1) / (64 * Own);
     top = 64 * Own * (Causal ? (ByKey ? rank : last - rank) : (rank == 0 ? last : rank - 1));
@@ -67,22 +81,22 @@ struct Walk {
     const int to = !exists ? 0 : (ByKey ? queries : (Causal ? minimum(end, top + 64 * Own + shift) : end));
     int at = from;
     int stop = to;
-    if (p.listed_heads > 0) {
+    if (Listed) {
       const int down = (p.queries + 63) / 64;
       const int across = (p.room + 63) / 64;
       const i64 list =
           batch % static_cast<int>(p.listed_samples) * p.listed_heads + head % static_cast<int>(p.listed_heads);
       const i64 row = (ByKey ? p.listed_samples * p.listed_heads * down + list * across : list * down) + top / 64;
-      at = __ldg(p.tiles + row);
-      stop = __ldg(p.tiles + row + 1);
+      at = p.tiles[row];
+      stop = p.tiles[row + 1];
     }
     struct Visit {
       int first, mask;
     };
     const auto next = [&]() -> Visit {
-      if (p.listed_heads == 0) return {at < stop ? (at += 64) - 64 : -1, -1};
+      if (!Listed) return {at < stop ? (at += 64) - 64 : -1, -1};
       while (at < stop) {
-        const Visit listed{64 * __ldg(p.tiles + at), __ldg(p.tiles + at + 1)};
+        const Visit listed{64 * p.tiles[at], p.tiles[at + 1]};
         at += 2;
         if (listed.first >= from && listed.first < to) return listed;
       }
@@ -118,7 +132,7 @@ struct Walk {
       const int low = ByKey ? (Causal ? r - shift : 0) : begin;
       const int high = ByKey ? queries : (Causal ? minimum(end, r + shift + 1) : end);
       u64 bits = (ByKey ? r >= begin && r < end : r < queries) ? below(high - other) & ~below(low - other) : 0;
-      if (mask >= 0) bits &= __ldg(p.masks + 64 * i64{ByKey ? mask : mask + 1} + r % 64);
+      if (mask >= 0) bits &= p.masks[64 * i64{ByKey ? mask : mask + 1} + r % 64];
       result.rows[half] = bits >> Sums<64>::column(0);
     }
     return result;
@@ -128,19 +142,32 @@ struct Walk {
   DEVICE Pair pair(int head, int own_row, int other_row) const {
     return {batch, head, (ByKey ? other_row : own_row) + shift, ByKey ? own_row : other_row};
   }
-  DEVICE float dropout_factor(int head, int own_row, int other_row) const {
-    if constexpr (!Dropout) return 1;
-    const i64 counter = ByKey ? flat(head, other_row) * p.room + own_row : flat(head, own_row) * p.room + other_row;
-    return random_24_bits(p.random_key, counter) < dropped_below ? 0 : kept_factor;
+
+  // Which pairs survive dropout. It draws for none past the ends, which is most of a short sequence's tile.
+  DEVICE Kept kept(int head, int own, int other) const {
+    const auto rate = static_cast<float>(p.rate);
+    const auto least = static_cast<u32>(ceil(rate * 0x1p24F));
+    const bool has_rows = top + 64 * own + static_cast<int>(threadIdx.x / 32 * 16) < (ByKey ? end : queries);
+    const int groups = has_rows ? minimum(((ByKey ? queries : end) - other + 7) / 8, 8) : 0;
+    const i64 down = ByKey ? 1 : p.room;
+    const i64 across = ByKey ? p.room : 1;
+    i64 counter = flat(head, 0) * p.room + row(own, 0) * down + (other + Sums<64>::column(0)) * across;
+    u32 bits = 0;
+    _Pragma("unroll 2") for (int n = 0; n < groups; ++n, counter += 8 * across) {
+      u32 four = 0;
+      UNROLL for (int i = 0; i < 4; ++i) four |=
+          random_24_bits(p.random_key, counter + i / 2 * 8 * down + i % 2 * across) >= least ? 1U << i : 0;
+      bits |= four << 4 * n;
+    }
+    return {bits, 1 / (1 - rate)};
   }
 
   const Problem& p;
   int batch, begin, end, queries, shift, top;
-  u32 dropped_below;
-  float kept_factor;
 };
 
-template <Math How, bool Staged, int Own, int Depth, int Width, bool Causal, bool Dropout, class Score, class T>
+template <Math How, bool Staged, int Own, int Depth, int Width, bool Causal, bool Listed, bool Dropout, class Score,
+          class T>
 struct Attention {
   using Keys = Tile<Depth, Staged, T>;
   using Values = Tile<Width, Staged, T>;
@@ -161,8 +188,8 @@ struct Attention {
   static DEVICE void forward(const Source& source, const Problem& p, Heads<T> q, Heads<T> k, Heads<T> v, Heads<T> out,
                              float* logsumexp) {
     const u32 heads = p.heads;
-    const Turn turn(p.batches * heads, strips(p.queries));
-    const Walk<Causal, Dropout, false, Own> walk(p, turn.unit / heads, turn.rank);
+    const Turn turn(p.batches * heads, strips(p.queries), Listed && !Causal ? 2 : 0);
+    const Walk<Causal, Listed, false, Own> walk(p, turn.unit / heads, turn.rank);
     const int head = turn.unit % heads;
     const int kv_head = head / (heads / static_cast<u32>(p.kv_heads));
     k = k.from(walk.batch, kv_head);
@@ -174,12 +201,11 @@ struct Attention {
     };
     UNROLL for (int own = 0; own < Own; ++own) queries(own).stage();
 
-    Strip<Width, Staged> mixed[Own];
+    Strip<Width, Staged> mixed[Own] = {};
     float max[Own][2], sum[Own][2];  // the sums are of this thread's columns only
     UNROLL for (int i = 0; i < 2 * Own; ++i) {
       max[i / 2][i % 2] = -infinity();
       sum[i / 2][i % 2] = 0;
-      mixed[i / 2].each([](int, int, float& value) { value = 0; });
     }
     const auto keys = [&](int stage, int left) { return keys_of(k, left, walk.begin, walk.end, stage); };
     const auto values = [&](int stage, int left) { return values_of(v, left, walk.begin, walk.end, stage); };
@@ -192,6 +218,7 @@ struct Attention {
       UNROLL for (int own = 0; own < Own; ++own) inner<How>(all_scores[own], queries(own), keys(stage, left));
       UNROLL for (int own = 0; own < Own; ++own) {
         Sums<64>& scores = all_scores[own];
+        const Kept kept = Dropout ? walk.kept(head, own, left) : Kept{};
         finish_products<Staged, Own - 1>(scores);
         float unit = scale;  // what the scores have yet to be multiplied by
         if (!kFoldsScale || !(scale > 0) || !walk.sees_all(own, left, mask)) {
@@ -225,7 +252,7 @@ struct Attention {
         scores.each([&](int half, int column, float& score) {
           score = fast_exp2(fma(score, unit * kLog2e, offset[half]));
           sum[own][half] += score;
-          score *= walk.dropout_factor(head, walk.row(own, half), left + column);
+          score *= kept(half, column);
         });
         mixed[own].each([&](int half, int, float& value) { value *= shrink[half]; });
         mix<How>(mixed[own], scores, values(stage, left));
@@ -247,30 +274,38 @@ struct Attention {
     }
   }
 
-  // Turns products into weights after dropout, and the weights' gradients into those of the scores.
-  // totals(half, column) gives the query's logsumexp and delta.
+  struct QueryTotals {
+    float logsumexp, delta;
+  };
+
+  // Finishes both products. It turns the first into weights after dropout, and the second, their gradients, into those
+  // of the scores. totals(half, column) is of the pair's query.
   template <bool ByKey, class Source, class Totals>
-  static DEVICE void differentiate(const Source& source, const Walk<Causal, Dropout, ByKey, Own>& walk, int head,
-                                   int own, int other, int mask, Sums<64>& weights, Sums<64>& gradients,
-                                   const Totals& totals) {
+  static DEVICE void differentiate(const Source& source, const Walk<Causal, Listed, ByKey, 1>& walk, int head,
+                                   int other, int mask, Sums<64>& weights, Sums<64>& gradients, const Totals& totals) {
     const auto scale = static_cast<float>(walk.p.scale);
-    Seen seen{};
-    if (Score::kHasRule) seen = walk.seen(own, other, mask);
+    const Kept kept = Dropout ? walk.kept(head, 0, other) : Kept{};
+    const Seen ruled = Score::kHasRule ? walk.seen(0, other, mask) : Seen{};
+    finish_products<Staged, 1>(weights);
+    weights.each([&](int half, int column, float& weight) {
+      if (kFoldsScale) weight = fast_exp2(fma(weight, scale * kLog2e, -totals(half, column).logsumexp * kLog2e));
+    });
+    finish_products<Staged>(gradients);
     weights.each(
         [&](int half, int column, float& weight, float& gradient) {
-          if (Score::kHasRule && !seen(half, column)) return;  // it might look up what is not there
+          if (Score::kHasRule && !ruled(half, column)) return;  // it might look up what is not there
           const auto [logsumexp, delta] = totals(half, column);
-          const Pair pair = walk.pair(head, walk.row(own, half), other + column);
+          const Pair pair = walk.pair(head, walk.row(0, half), other + column);
           const float score = __fmul_rn(weight, scale);
-          const float plain = kFoldsScale ? fast_exp2(fma(weight, scale * kLog2e, -logsumexp * kLog2e))
-                                          : coarse_exp(Score::value(source, score, pair) - finite_or_zero(logsumexp));
-          const float factor = walk.dropout_factor(head, walk.row(own, half), other + column);
-          weight = plain * factor;
-          gradient = Score::template gradient<ByKey>(source, score, pair, plain * (gradient * factor - delta));
+          const float plain =
+              kFoldsScale ? weight : coarse_exp(Score::value(source, score, pair) - finite_or_zero(logsumexp));
+          weight = plain * kept(half, column);
+          gradient =
+              Score::template gradient<ByKey>(source, score, pair, plain * (gradient * kept(half, column) - delta));
         },
         gradients);
-    if (walk.sees_all(own, other, mask)) return;
-    seen = walk.seen(own, other, mask);
+    if (walk.sees_all(0, other, mask)) return;
+    const Seen seen = walk.seen(0, other, mask);
     weights.each(
         [&](int half, int column, float& weight, float& gradient) {
           if (!seen(half, column)) weight = gradient = 0;
@@ -278,9 +313,6 @@ struct Attention {
         gradients);
   }
 
-  struct QueryTotals {
-    float logsumexp, delta;
-  };
   struct Backward {
     Heads<T> q, k, v, dout;
     const float* logsumexp;
@@ -291,23 +323,15 @@ struct Attention {
   template <class Source>
   static DEVICE void sum_dq(const Source& source, const Problem& p, const Backward& b, int batch, int head, int kv_head,
                             int rank) {
-    const Walk<Causal, Dropout, false, Own> walk(p, batch, rank);
-    const auto queries = [&](int own) {
-      return keys_of(b.q.from(batch, head), walk.top + 64 * own, 0, walk.queries, 2 + own);
-    };
-    const auto upstream = [&](int own) {
-      return values_of(b.dout.from(batch, head), walk.top + 64 * own, 0, walk.queries, 2 + own);
-    };
-    Strip<Depth, Staged> sums[Own];
-    QueryTotals totals[Own][2];
-    UNROLL for (int own = 0; own < Own; ++own) {
-      queries(own).stage();
-      upstream(own).stage();
-      sums[own].each([](int, int, float& value) { value = 0; });
-      UNROLL for (int half = 0; half < 2; ++half) {
-        const int i = minimum<int>(walk.row(own, half), p.queries - 1);
-        totals[own][half] = {b.logsumexp[walk.flat(head, i)], *b.delta.at(batch, head, i)};
-      }
+    const Walk<Causal, Listed, false, 1> walk(p, batch, rank);
+    const Keys queries = keys_of(b.q.from(batch, head), walk.top, 0, walk.queries, 2);
+    const Values upstream = values_of(b.dout.from(batch, head), walk.top, 0, walk.queries, 2);
+    queries.stage();
+    upstream.stage();
+    QueryTotals totals[2];
+    UNROLL for (int half = 0; half < 2; ++half) {
+      const int i = minimum<int>(walk.row(0, half), p.queries - 1);
+      totals[half] = {b.logsumexp[walk.flat(head, i)], *b.delta.at(batch, head, i)};
     }
     const Heads<T> k = b.k.from(batch, kv_head);
     const Heads<T> v = b.v.from(batch, kv_head);
@@ -317,43 +341,30 @@ struct Attention {
       keys(stage, left).stage();
       values(stage, left).stage();
     };
+    Strip<Depth, Staged> sums{};
     walk.each_tile(head, load, [&](int stage, int left, int mask) {
-      UNROLL for (int own = 0; own < Own; ++own) {
-        Sums<64> weights, gradients;
-        inner<How>(weights, queries(own), keys(stage, left));
-        inner<How>(gradients, upstream(own), values(stage, left));
-        finish_products<Staged>(weights, gradients);
-        differentiate(source, walk, head, own, left, mask, weights, gradients,
-                      [&](int half, int) { return totals[own][half]; });
-        mix<How>(sums[own], gradients, keys(stage, left));
-      }
+      Sums<64> weights, gradients;
+      inner<How>(weights, queries, keys(stage, left));
+      inner<How>(gradients, upstream, values(stage, left));
+      differentiate(source, walk, head, left, mask, weights, gradients, [&](int half, int) { return totals[half]; });
+      mix<How>(sums, gradients, keys(stage, left));
       finish_products<Staged>(sums);
     });
-    UNROLL for (int own = 0; own < Own; ++own) {
-      sums[own].each([&](int, int, float& value) { value *= static_cast<float>(p.scale); });
-      keys_of(b.dq.from(batch, head), walk.top + 64 * own, 0, p.queries, own).write(sums[own]);
-    }
+    sums.each([&](int, int, float& value) { value *= static_cast<float>(p.scale); });
+    keys_of(b.dq.from(batch, head), walk.top, 0, p.queries, 0).write(sums);
   }
 
   template <class Source>
   static DEVICE void sum_dk_and_dv(const Source& source, const Problem& p, const Backward& b, int batch, int kv_head,
                                    int group, int rank) {
-    const Walk<Causal, Dropout, true, Own> walk(p, batch, rank);
-    const auto keys = [&](int own) {
-      return keys_of(b.k.from(batch, kv_head), walk.top + 64 * own, walk.begin, walk.end, 2 + own);
-    };
-    const auto values = [&](int own) {
-      return values_of(b.v.from(batch, kv_head), walk.top + 64 * own, walk.begin, walk.end, 2 + own);
-    };
-    Strip<Depth, Staged> key_sums[Own];
-    Strip<Width, Staged> value_sums[Own];
-    UNROLL for (int own = 0; own < Own; ++own) {
-      keys(own).stage();
-      values(own).stage();
-      key_sums[own].each([](int, int, float& value) { value = 0; });
-      value_sums[own].each([](int, int, float& value) { value = 0; });
-    }
-    auto* const totals = reinterpret_cast<QueryTotals*>(slot(2 + Own));  // 64 for each stage
+    const Walk<Causal, Listed, true, 1> walk(p, batch, rank);
+    const Keys keys = keys_of(b.k.from(batch, kv_head), walk.top, walk.begin, walk.end, 2);
+    const Values values = values_of(b.v.from(batch, kv_head), walk.top, walk.begin, walk.end, 2);
+    keys.stage();
+    values.stage();
+    Strip<Depth, Staged> key_sums{};
+    Strip<Width, Staged> value_sums{};
+    auto* const totals = reinterpret_cast<float*>(slot(3));  // for each stage, 64 of each
     for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
       const Heads<T> q = b.q.from(batch, head);
       const Heads<T> dout = b.dout.from(batch, head);
@@ -362,33 +373,26 @@ struct Attention {
       const auto load = [&](int stage, int top) {
         queries(stage, top).stage();
         upstream(stage, top).stage();
-        const int i = top + threadIdx.x / 2;
-        start_copy<4>(reinterpret_cast<float*>(totals + 64 * stage) + threadIdx.x,
-                      threadIdx.x % 2 == 0 ? b.logsumexp + walk.flat(head, i) : b.delta.at(batch, head, i),
+        const int i = top + threadIdx.x % 64;
+        start_copy<4>(totals + 128 * stage + threadIdx.x,
+                      threadIdx.x < 64 ? b.logsumexp + walk.flat(head, i) : b.delta.at(batch, head, i),
                       i < walk.queries);
       };
       walk.each_tile(head, load, [&](int stage, int top, int mask) {
-        UNROLL for (int own = 0; own < Own; ++own) {
-          Sums<64> weights, gradients;
-          inner<How>(weights, keys(own), queries(stage, top));
-          inner<How>(gradients, values(own), upstream(stage, top));
-          finish_products<Staged>(weights, gradients);
-          differentiate(source, walk, head, own, top, mask, weights, gradients, [&](int, int column) {
-            const int first = Sums<64>::column(0);
-            const auto two = reinterpret_cast<const Quad<float>*>(totals + 64 * stage + first)[(column - first) / 2];
-            return (column - first) % 2 == 0 ? QueryTotals{two[0], two[1]} : QueryTotals{two[2], two[3]};
-          });
-          mix<How>(value_sums[own], weights, upstream(stage, top));
-          mix<How>(key_sums[own], gradients, queries(stage, top));
-        }
+        Sums<64> weights, gradients;
+        inner<How>(weights, keys, queries(stage, top));
+        inner<How>(gradients, values, upstream(stage, top));
+        differentiate(source, walk, head, top, mask, weights, gradients, [&](int, int column) {
+          return QueryTotals{totals[128 * stage + column], totals[128 * stage + 64 + column]};
+        });
+        mix<How>(value_sums, weights, upstream(stage, top));
+        mix<How>(key_sums, gradients, queries(stage, top));
         finish_products<Staged>(key_sums, value_sums);
       });
     }
-    UNROLL for (int own = 0; own < Own; ++own) {
-      key_sums[own].each([&](int, int, float& value) { value *= static_cast<float>(p.scale); });
-      keys_of(b.dk.from(batch, kv_head), walk.top + 64 * own, 0, p.room, own).write(key_sums[own]);
-      values_of(b.dv.from(batch, kv_head), walk.top + 64 * own, 0, p.room, own).write(value_sums[own]);
-    }
+    key_sums.each([&](int, int, float& value) { value *= static_cast<float>(p.scale); });
+    keys_of(b.dk.from(batch, kv_head), walk.top, 0, p.room, 0).write(key_sums);
+    values_of(b.dv.from(batch, kv_head), walk.top, 0, p.room, 0).write(value_sums);
   }
 
   // The two kinds of block take turns, so that each finds in the cache what the other has read.
@@ -398,7 +402,7 @@ struct Attention {
     const u32 group = static_cast<u32>(p.heads) / kv_heads;
     const u32 of_keys = strips(p.room);
     const u32 of_queries = group * strips(p.queries);
-    const Turn turn(p.batches * kv_heads, of_keys + of_queries);
+    const Turn turn(p.batches * kv_heads, of_keys + of_queries, Listed && !Causal ? 4 : 0);
     const u32 paired = minimum(of_keys, of_queries);
     const u32 rank = turn.rank < 2 * paired ? turn.rank / 2 : turn.rank - paired;
     const int batch = turn.unit / kv_heads;

@@ -82,8 +82,12 @@ DEVICE T maximum(T a, T b) {
 
 DEVICE i64 thread_number() { return i64{blockIdx.x} * blockDim.x + threadIdx.x; }
 
-// How many of the four elements from `first` lie before `end`.
-DEVICE int quad_count(i64 first, i64 end) { return static_cast<int>(maximum<i64>(minimum<i64>(end - first, 4), 0)); }
+// How many of the four elements from `first` lie before `end`. Wherever a kernel is `Even`, the host has found that all
+// its quads are aligned and whole, which leaves it a third of the code. Small kernels mostly wait for their code.
+template <bool Even = false, class Index>
+DEVICE int quad_count(Index first, Index end) {
+  return Even ? (first < end ? 4 : 0) : static_cast<int>(maximum<Index>(minimum<Index>(end - first, 4), 0));
+}
 
 // Divides numbers below 2^63 by multiplying (Granlund and Montgomery, 1994). The host works out the reciprocal.
 struct Divisor {
@@ -137,26 +141,24 @@ struct alignas(4 * sizeof(T)) Quad<T, true> {
   }
 };
 
-// Neighbours move as one access where they are aligned, which each thread checks for itself, because a view's offset
-// is an argument and may differ from run to run.
-template <class T>
+template <bool Even, class T>
 DEVICE bool is_quad(const T* first, i64 stride, int count) {
-  return count == 4 && stride == 1 && reinterpret_cast<u64>(first) % alignof(Quad<T>) == 0;
+  return Even ? count > 0 : count == 4 && stride == 1 && reinterpret_cast<u64>(first) % alignof(Quad<T>) == 0;
 }
 
 // Values past `count` are 0.
-template <class T>
+template <bool Even = false, class T>
 DEVICE Quad<T> load_quad(const T* first, int count, i64 stride = 1) {
   Quad<T> quad{};
-  if (is_quad(first, stride, count)) {
+  if (is_quad<Even>(first, stride, count)) {
     quad = *reinterpret_cast<const Quad<T>*>(first);
-  } else if (count > 0) {
+  } else if (!Even && count > 0) {
     UNROLL for (int k = 0; k < 4; ++k) quad.put(k, k < count ? first[k * stride] : T{});
   }
   return quad;
 }
 
-template <class T>
+template <bool Even = false, class T>
 DEVICE void store_quad(T* first, int count, const Wide<T> (&values)[4], i64 stride = 1) {
   Quad<T> quad{};
   if constexpr (kSame<T, bf16>) {
@@ -164,9 +166,9 @@ DEVICE void store_quad(T* first, int count, const Wide<T> (&values)[4], i64 stri
   } else {
     UNROLL for (int k = 0; k < 4; ++k) quad.put(k, narrow<T>(values[k]));
   }
-  if (is_quad(first, stride, count)) {
+  if (is_quad<Even>(first, stride, count)) {
     *reinterpret_cast<Quad<T>*>(first) = quad;
-  } else {
+  } else if (!Even) {
     UNROLL for (int k = 0; k < 4; ++k) {
       if (k < count) first[k * stride] = quad.get(k);
     }
@@ -212,7 +214,7 @@ template <class Source>
 struct Arguments : Source {
   template <class T>
   DEVICE T* pointer(int k) const {
-    return reinterpret_cast<T*>(this->word(k));
+    return global_pointer<T>(this->word(k));
   }
   DEVICE double real(int k) const { return __longlong_as_double(this->word(k)); }
   DEVICE Divisor divisor(int k) const { return {this->size(k), this->size(k + 1)}; }

@@ -7,28 +7,29 @@
 #include "window.cuh"
 
 // Elements [k, k + 4) of a pixel's row. `images` points at the group's first channel.
-template <int Groups, int Depth, class Sliding, class T>
-DEVICE Quad<T> fetch_seen(const Sliding& window, const T* images, const Pixel& pixel, bool exists, u32 k) {
-  const auto reach = [&](u32 at) {
-    return exists && at < Sliding::kTaps * Depth ? window.reach(pixel, at / Depth) : -1;
-  };
-  if constexpr (Depth % 4 == 0) {
-    const i64 seen = reach(k);
-    return load_quad(images + seen * (Groups * Depth) + k % Depth, seen < 0 ? 0 : 4);
-  }
+template <bool Even, int Groups, int Depth, class Sliding, class T>
+DEVICE Quad<T> fetch_seen(const Sliding& window, const T* images, const Look& from, bool exists, u32 k) {
+  constexpr int kTogether = Depth % 4 == 0 ? 4 : 1;
+  const T* origin = images + from.number * (Groups * Depth);
   Quad<T> quad{};
-  UNROLL for (int i = 0; i < 4; ++i) {
-    const i64 seen = reach(k + i);
-    quad.put(i, seen < 0 ? T{} : images[seen * (Groups * Depth) + (k + i) % Depth]);
+  UNROLL for (int i = 0; i < 4; i += kTogether) {
+    const Look by = window.step((k + i) / Depth);
+    const bool seen = exists & (k + i < Sliding::kTaps * Depth) & window.lands(from, by);
+    const T* first = origin + (by.number * (Groups * Depth) + (k + i) % Depth);
+    if constexpr (kTogether == 4)
+      quad = load_quad<Even>(first, seen ? 4 : 0);
+    else
+      quad.put(i, seen ? *first : T{});
   }
   return quad;
 }
 
 // `filters` is (group, tap, channel read, result's channel).
-template <Math How, int Split, int Groups, int Depth, int Width, class Sliding, class T>
+template <Math How, int Split, bool Aligned, int Groups, int Depth, int Width, class Sliding, class T>
 DEVICE void convolve(const Sliding& window, const T* images, const T* filters, const T* bias, bool biased, T* out,
                      i64 pixels) {
   constexpr int kLength = Sliding::kTaps * Depth;
+  constexpr bool kEven = Aligned && Width % 4 == 0;
   constexpr int kAcross = (Width + 31) / 32;
   const u64 tile = tile_number<Split>();
   const int left = tile % kAcross * 32;
@@ -36,24 +37,26 @@ DEVICE void convolve(const Sliding& window, const T* images, const T* filters, c
   const i64 top = tile / kAcross / Groups * 32;
   const auto seen = [&](int row) {
     struct {
-      Pixel at[4];
-    } own{{window.locate(top + row)}};
-    UNROLL for (int i = 1; i < 4; ++i) own.at[i] = window.after(own.at[i - 1]);
+      Look at[4];
+    } own;
+    Pixel pixel = window.locate(top + row);
+    UNROLL for (int i = 0; i < 4; ++i, pixel = window.after(pixel)) own.at[i] = window.origin(pixel);
     return [&, own, count = quad_count(top + row, pixels)](int k) {
       Patch<true, T> patch;
       UNROLL for (int i = 0; i < 4; ++i) patch.quads[i] =
-          fetch_seen<Groups, Depth>(window, images + group * Depth, own.at[i], i < count, k);
+          fetch_seen<Aligned, Groups, Depth>(window, images + group * Depth, own.at[i], i < count, k);
       return patch;
     };
   };
-  multiply<How, Split>(seen, matrix_operand<false>(filters + i64{group} * Width * kLength, Width, left, Width, kLength),
-                       kLength, [&](int row, int column, float(&values)[4]) {
-                         const int count = top + row < pixels ? quad_count(left + column, Width) : 0;
-                         const int channel = group * Width + left + column;
-                         const Quad<T> added = load_quad(bias + channel, biased ? count : 0);
-                         UNROLL for (int k = 0; k < 4; ++k) values[k] += added[k];
-                         store_quad(out + (top + row) * (Groups * Width) + channel, count, values);
-                       });
+  multiply<How, Split>(
+      seen, matrix_operand<false, kEven>(filters + i64{group} * Width * kLength, Width, left, Width, kLength), kLength,
+      [&](int row, int column, float(&values)[4]) {
+        const int count = top + row < pixels ? quad_count<kEven>(left + column, Width) : 0;
+        const int channel = group * Width + left + column;
+        const Quad<T> added = load_quad<kEven>(bias + channel, biased ? count : 0);
+        UNROLL for (int k = 0; k < 4; ++k) values[k] += added[k];
+        store_quad<kEven>(out + (top + row) * (Groups * Width) + channel, count, values);
+      });
 }
 
 // With few channels a group, as in a depthwise layer, a tile would be nearly empty. One thread an element is faster.
@@ -63,7 +66,7 @@ DEVICE void convolve_thin(const Sliding& window, const T* images, const T* filte
   const i64 i = thread_number();
   if (i >= pixels * (Groups * Width)) return;
   const int channel = i % (Groups * Width);
-  const Pixel pixel = window.locate(i / (Groups * Width));
+  const Look pixel = window.origin(window.locate(i / (Groups * Width)));
   float sum = biased ? widen(bias[channel]) : 0;
   for (int tap = 0; tap < Sliding::kTaps; ++tap) {
     const i64 seen = window.reach(pixel, tap);
@@ -77,9 +80,10 @@ DEVICE void convolve_thin(const Sliding& window, const T* images, const T* filte
 
 // The pixels are the depth, and each block sums `span` of them. A last row of ones gives the bias's gradient too.
 // `partial` is (part of the pixels, group, row, channel of dy).
-template <Math How, int Split, int Groups, int Depth, int Width, class Sliding, class T>
+template <Math How, int Split, bool Aligned, int Groups, int Depth, int Width, class Sliding, class T>
 DEVICE void filter_gradient(const Sliding& window, const T* images, const T* dy, float* partial, i64 pixels, i64 span) {
   constexpr int kRows = Sliding::kTaps * Depth + 1;
+  constexpr bool kEven = Aligned && Width % 4 == 0;
   constexpr int kAcross = (Width + 31) / 32;
   constexpr int kDown = (kRows + 31) / 32;
   const int left = blockIdx.x % kAcross * 32;
@@ -93,34 +97,36 @@ DEVICE void filter_gradient(const Sliding& window, const T* images, const T* dy,
       Patch<false, T> patch;
       Pixel pixel = window.locate(first + k);
       UNROLL for (int i = 0; i < 4; ++i, pixel = window.after(pixel)) {
-        patch.quads[i] = fetch_seen<Groups, Depth>(window, images + group * Depth, pixel, k + i < depth, top + row);
+        patch.quads[i] = fetch_seen<Aligned, Groups, Depth>(window, images + group * Depth, window.origin(pixel),
+                                                            k + i < depth, top + row);
         if (top + row == (kRows - 1) / 4 * 4) patch.quads[i].put((kRows - 1) % 4, narrow<T>(1.0F));
       }
       return patch;
     };
   };
-  multiply<How, Split>(seen,
-                       matrix_operand<false>(dy + (first * Groups + group) * Width, Groups * Width, left, Width, depth),
-                       depth, [&](int row, int column, float(&values)[4]) {
-                         store_quad(partial + (i64{matrix} * kRows + top + row) * Width + left + column,
-                                    top + row < kRows ? quad_count(left + column, Width) : 0, values);
-                       });
+  multiply<How, Split>(
+      seen, matrix_operand<false, kEven>(dy + (first * Groups + group) * Width, Groups * Width, left, Width, depth),
+      depth, [&](int row, int column, float(&values)[4]) {
+        store_quad<kEven>(partial + (i64{matrix} * kRows + top + row) * Width + left + column,
+                          top + row < kRows ? quad_count<kEven>(left + column, Width) : 0, values);
+      });
 }
 
-// Sums the parts, and writes them in PyTorch's order.
-template <class T>
-DEVICE void finish_filter_gradient(const float* partial, T* dweight, T* dbias, i64 parts, i64 groups, i64 taps,
-                                   i64 depth, i64 width) {
-  const i64 rows = taps * depth + 1;
-  const i64 size = groups * rows * width;
-  const i64 i = thread_number();
-  if (i >= size) return;
+// Sums the parts, eight threads to an element, and writes them in PyTorch's order.
+template <int Taps, int Groups, int Depth, int Width, class T>
+DEVICE void finish_filter_gradient(const float* partial, T* dweight, T* dbias, i64 parts) {
+  constexpr i64 kRows = Taps * Depth + 1;
+  const i64 size = Groups * kRows * Width;
+  const i64 i = thread_number() / 8;
   float sum = 0;
-  _Pragma("unroll 16") for (i64 part = 0; part < parts; ++part) sum += partial[part * size + i];
-  const i64 row = i / width % rows;
-  const i64 filter = i / width / rows * width + i % width;
-  if (row == rows - 1)
+  _Pragma("unroll 4") for (i64 part = i < size ? threadIdx.x % 8 : parts; part < parts; part += 8) sum +=
+      partial[part * size + i];
+  UNROLL for (int distance = 1; distance < 8; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+  if (i >= size || threadIdx.x % 8 != 0) return;
+  const i64 row = i / Width % kRows;
+  const i64 filter = i / Width / kRows * Width + i % Width;
+  if (row == kRows - 1)
     dbias[filter] = narrow<T>(sum);
   else
-    dweight[(filter * depth + row % depth) * taps + row / depth] = narrow<T>(sum);
+    dweight[(filter * Depth + row % Depth) * Taps + row / Depth] = narrow<T>(sum);
 }

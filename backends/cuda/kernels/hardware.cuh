@@ -1,4 +1,4 @@
-// Every line of PTX. The tests' simulated device has its own version of these functions.
+// Every line of PTX, and the like. The tests' simulated device has its own version of these functions.
 #pragma once
 
 // Kernels may start before the one in front has ended, which hides the time that starting takes. This waits for that
@@ -7,6 +7,12 @@ DEVICE void follow_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
 #endif
+}
+
+// Left to itself, the compiler would allow for an address in shared memory too.
+template <class T>
+DEVICE T* global_pointer(i64 address) {
+  return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
 // Rounds both to bf16.

@@ -6,16 +6,16 @@
 #include "rows.cuh"
 
 // A thread's place. A block has several teams, and those past the last row only keep the others company.
-template <int Team, int Quads>
+template <int Team, int Quads, bool Even>
 struct Share {
   i64 row, rows, width;
 
   static DEVICE int column(int q) { return 4 * (q * Team + threadIdx.x % Team); }
   DEVICE i64 element(int q) const { return row * width + column(q); }
-  DEVICE int count(int q) const { return row < rows ? quad_count(column(q), width) : 0; }
+  DEVICE int count(int q) const { return row < rows ? quad_count<Even, int>(column(q), width) : 0; }
 
   DEVICE void load(Quad<float> (&quads)[Quads], const float* from) const {
-    UNROLL for (int q = 0; q < Quads; ++q) quads[q] = load_quad(from + column(q), count(q));
+    UNROLL for (int q = 0; q < Quads; ++q) quads[q] = load_quad<Even>(from + column(q), count(q));
   }
   template <class Program, class Source>
   DEVICE void load(Program (&programs)[Quads], const Source& p) const {
@@ -38,10 +38,10 @@ struct Share {
   }
 };
 
-template <int Team, int Quads, int Teams, class Before, class After, class Source>
+template <int Team, int Quads, int Teams, bool Even, class Before, class After, class Source>
 DEVICE void layer_norm(const Source& p, const float* weight, const float* bias, float* stats, i64 rows, i64 width,
                        float eps) {
-  const Share<Team, Quads> own{i64{blockIdx.x} * Teams + threadIdx.x / Team, rows, width};
+  const Share<Team, Quads, Even> own{i64{blockIdx.x} * Teams + threadIdx.x / Team, rows, width};
   Before before[Quads];
   After after[Quads];
   Quad<float> weights[Quads], biases[Quads];
@@ -65,7 +65,7 @@ DEVICE void layer_norm(const Source& p, const float* weight, const float* bias, 
   sum_team<Team>(sums);
   const float error = sums[0] / width;
   const float mean = guess[0] + error;
-  const float inverse_std = 1 / sqrt(maximum(sums[1] * share - error * error, 0.0F) + eps);
+  const float inverse_std = rsqrt(maximum(sums[1] * share - error * error, 0.0F) + eps);
   own.each([&](int q, int k) { x[q][k] = (x[q][k] - mean) * inverse_std * weights[q][k] + biases[q][k]; });
   own.run(after, p, x);
   if (own.row >= rows || threadIdx.x % Team != 0) return;
@@ -75,12 +75,13 @@ DEVICE void layer_norm(const Source& p, const float* weight, const float* bias, 
 
 // With u the normalised x and g = dy weight: dx = (g - mean(g) - u mean(g u)) / deviation.
 // A block takes many rows, and leaves its part of the weights' gradients in `partial`, as (blocks, 2, width).
-template <int Team, int Quads, int Teams, class Before, class After, class Source>
+template <int Team, int Quads, int Teams, bool Even, class Before, class After, class Source>
 DEVICE void layer_norm_gradient(const Source& p, const float* x, const float* weight, const float* stats,
                                 float* partial, i64 rows, i64 width, i64 blocks) {
+  const float share = 1.0F / width;
   float totals[2][Quads][4] = {};
   for (i64 first = i64{blockIdx.x} * Teams; first < rows; first += blocks * Teams) {
-    const Share<Team, Quads> own{first + threadIdx.x / Team, rows, width};
+    const Share<Team, Quads, Even> own{first + threadIdx.x / Team, rows, width};
     Before before[Quads];
     After after[Quads];
     Quad<float> u[Quads], weights[Quads];
@@ -102,8 +103,8 @@ DEVICE void layer_norm_gradient(const Source& p, const float* x, const float* we
       sums[1] += g[q][k] * u[q][k];
     });
     sum_team<Team>(sums);
-    const float offset = sums[0] / width;
-    const float tilt = sums[1] / width;
+    const float offset = sums[0] * share;
+    const float tilt = sums[1] * share;
     own.each([&](int q, int k) { g[q][k] = (g[q][k] - offset - u[q][k] * tilt) * inverse_std; });
     own.run(after, p, g);
   }
@@ -112,7 +113,7 @@ DEVICE void layer_norm_gradient(const Source& p, const float* x, const float* we
   UNROLL for (int side = 0; side < 2; ++side) {
     __syncthreads();
     UNROLL for (int q = 0; q < Quads; ++q) {
-      UNROLL for (int k = 0; k < 4; ++k) teams[threadIdx.x / Team][Share<Team, Quads>::column(q) + k] =
+      UNROLL for (int k = 0; k < 4; ++k) teams[threadIdx.x / Team][Share<Team, Quads, Even>::column(q) + k] =
           totals[side][q][k];
     }
     __syncthreads();

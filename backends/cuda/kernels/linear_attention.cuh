@@ -36,10 +36,11 @@ DEVICE void attend_linearly(const Sequences<T>& s, float* totals, T* copies) {
     return tile_of<Depth, Staged>(s.k.from(batch, head), top, 0, last, slot(stage));
   };
   const auto slice = [&](const Heads<T>& whole, int stage, int top, int last) {
-    return Values{whole.at(batch, head, top) + left,
-                  whole.row,
+    return Values{whole.at(batch, head, 0) + left,
+                  static_cast<int>(whole.row),
+                  top,
                   0,
-                  last - top,
+                  last,
                   slot(stage) + Keys::kBytes,
                   Width % 64 == 0 ? 64 : minimum(Width - left, 64)};
   };
@@ -60,20 +61,20 @@ DEVICE void attend_linearly(const Sequences<T>& s, float* totals, T* copies) {
     const float rise = widen(s.scale.at(batch, head, to)[at]) - widen(s.scale.at(batch, head, from)[at]);
     return exp(rise < 0 ? rise : -rise);
   };
-  Strip<Depth, Staged> state;
+  Strip<Depth, Staged> state{};
   const auto each_total = [&](int other_segment, const auto& body) {
     float* total = totals + (blockIdx.x + i64{other_segment - segment} * kSlices) * (64 * Depth);
     state.each([&](int half, int column, float& value) {
       if (column < Depth) body(half, column, value, total[64 * column + Sums<64>::row(half)]);
     });
   };
-  state.each([](int, int, float& value) { value = 0; });
+
   for (int earlier = 0; Outputs && earlier < segment; ++earlier) {
     each_total(earlier, [&](int half, int column, float& value, float total) {
       value += total * kept(half, column, (earlier + 1) * s.span - 1, begin);
     });
   }
-  const Keys copy{copies + i64{blockIdx.x} * (64 * Depth), Depth, 0, 64, slot(2)};
+  const Keys copy{copies + i64{blockIdx.x} * (64 * Depth), Depth, 0, 0, 64, slot(2)};
 
   for (int top = begin, count = 0, stage = 0; top < end; top += count, stage ^= 1) {
     count = minimum(64, end - top);

@@ -6,24 +6,27 @@
 #include "common.cuh"
 
 // The class of an operand's layout: where a quad's elements lie. A ragged one may cross from row to row.
-enum class Along { dense, same, strided, ragged };
+enum class Along { even, dense, same, strided, ragged };
 
 template <Along How, class T, int Rank>
 DEVICE Quad<T> load_operand(const T* data, Layout<Rank> layout, i64 i, int count) {
-  if constexpr (How == Along::dense) layout.strides[Rank - 1] = 1;
-  if constexpr (How == Along::dense || How == Along::strided)
-    return load_quad(data + layout.offset(i), count, layout.strides[Rank - 1]);
-  Quad<T> quad{};
-  UNROLL for (int k = 0; k < 4; ++k) {
-    const int own = How == Along::same ? 0 : k;
-    quad.put(k, own < count ? data[layout.offset(i + own)] : T{});
+  if constexpr (How == Along::same || How == Along::ragged) {
+    Quad<T> quad{};
+    UNROLL for (int k = 0; k < 4; ++k) {
+      const int own = How == Along::same ? 0 : k;
+      quad.put(k, own < count ? data[layout.offset(i + own)] : T{});
+    }
+    return quad;
+  } else {
+    if constexpr (How != Along::strided) layout.strides[Rank - 1] = 1;
+    return load_quad<How == Along::even>(data + layout.offset(i), count, layout.strides[Rank - 1]);
   }
-  return quad;
 }
 
 // The same for a counting buffer.
 template <Along How, int Rank>
-DEVICE Quad<i64> load_operand(i64 first, const Layout<Rank>& layout, i64 i, int /*count*/) {
+DEVICE Quad<i64> load_operand(i64 first, Layout<Rank> layout, i64 i, int /*count*/) {
+  if constexpr (How == Along::even || How == Along::dense) layout.strides[Rank - 1] = 1;
   Quad<i64> quad;
   UNROLL for (int k = 0; k < 4; ++k) quad.at[k] =
       first + (How == Along::ragged ? layout.offset(i + k) : layout.offset(i) + k * layout.strides[Rank - 1]);
@@ -32,11 +35,13 @@ DEVICE Quad<i64> load_operand(i64 first, const Layout<Rank>& layout, i64 i, int 
 
 template <Along How, class T, int Rank>
 DEVICE void store_operand(T* data, Layout<Rank> layout, i64 i, int count, const Wide<T> (&values)[4]) {
-  if constexpr (How == Along::dense) layout.strides[Rank - 1] = 1;
-  if constexpr (How != Along::ragged)
-    return store_quad(data + layout.offset(i), count, values, layout.strides[Rank - 1]);
-  UNROLL for (int k = 0; k < 4; ++k) {
-    if (k < count) data[layout.offset(i + k)] = narrow<T>(values[k]);
+  if constexpr (How == Along::ragged) {
+    UNROLL for (int k = 0; k < 4; ++k) {
+      if (k < count) data[layout.offset(i + k)] = narrow<T>(values[k]);
+    }
+  } else {
+    if constexpr (How == Along::even || How == Along::dense) layout.strides[Rank - 1] = 1;
+    store_quad<How == Along::even>(data + layout.offset(i), count, values, layout.strides[Rank - 1]);
   }
 }
 
@@ -85,11 +90,12 @@ DEVICE float uniform_at(u64 key, u64 counter) { return static_cast<float>(random
 template <class Program, int Quads, class Source>
 DEVICE void map(const Source& p, i64 size, i64 block = blockIdx.x) {
   const i64 first = 4 * (block * (256 * Quads) + threadIdx.x);
+  const auto count = [&](int q) { return quad_count<Program::kEven>(first + 1024 * q, size); };
   Program programs[Quads];
   typename Program::Result unused[4];
-  UNROLL for (int q = 0; q < Quads; ++q) programs[q].load(p, first + 1024 * q, quad_count(first + 1024 * q, size));
+  UNROLL for (int q = 0; q < Quads; ++q) programs[q].load(p, first + 1024 * q, count(q));
   UNROLL for (int q = 0; q < Quads; ++q) {
-    if (first + 1024 * q < size) programs[q].run(p, first + 1024 * q, quad_count(first + 1024 * q, size), unused);
+    if (count(q) > 0) programs[q].run(p, first + 1024 * q, count(q), unused);
   }
 }
 
@@ -113,6 +119,12 @@ DEVICE void map_members(const Checks& checks, const i64* table, i64 members, i64
   const i64* row = table + members + own * row_length;
   map<Program, Quads>(Arguments<Member>{{checks, row, static_cast<int>(words)}}, __ldg(row),
                       blockIdx.x - __ldg(table + own));
+}
+
+// Brings a plan's table up to date. The sizes are a count, and then pairs of a place and its new word.
+template <class Source>
+DEVICE void write_words(const Source& p, i64* table) {
+  if (threadIdx.x < p.size(0)) table[p.size(1 + 2 * threadIdx.x)] = p.size(2 + 2 * threadIdx.x);
 }
 
 // Between a library's operand and the slot that stands in for it.

@@ -9,13 +9,13 @@ struct Channels {
   Divisor quads;  // of a pixel
 };
 
-template <bool Max, class Sliding>
+template <bool Max, bool Even, class Sliding>
 DEVICE void pool(const Sliding& window, const float* x, float* y, i32* winners, const Channels& channels) {
   i64 number = thread_number();
   const i64 channel = 4 * channels.quads.take_from(number);
   if (number >= channels.pixels) return;
-  const int count = quad_count(channel, channels.count);
-  const Pixel pixel = window.locate(number);
+  const int count = Even ? 4 : quad_count(channel, channels.count);
+  const Look pixel = window.origin(window.locate(number));
   const float none = Max ? -infinity() : 0;
   float results[4] = {none, none, none, none};
   i64 taps[4] = {-1, -1, -1, -1};
@@ -25,7 +25,7 @@ DEVICE void pool(const Sliding& window, const float* x, float* y, i32* winners, 
     Quad<float> values[kAtOnce];
     UNROLL for (int n = 0; n < kAtOnce; ++n) {
       seen[n] = first + n < Sliding::kTaps ? window.reach(pixel, first + n) : -1;
-      values[n] = load_quad(x + seen[n] * channels.count + channel, seen[n] < 0 ? 0 : count);
+      values[n] = load_quad<Even>(x + seen[n] * channels.count + channel, seen[n] < 0 ? 0 : count);
     }
     UNROLL for (int i = 0; i < 4 * kAtOnce; ++i) {
       const float value = values[i / 4][i % 4];
@@ -38,17 +38,17 @@ DEVICE void pool(const Sliding& window, const float* x, float* y, i32* winners, 
       }
     }
   }
-  store_quad(y + number * channels.count + channel, count, results);
-  if (Max) store_quad(winners + number * channels.count + channel, count, taps);
+  store_quad<Even>(y + number * channels.count + channel, count, results);
+  if (Max) store_quad<Even>(winners + number * channels.count + channel, count, taps);
 }
 
-template <bool Max, class Sliding>
+template <bool Max, bool Even, class Sliding>
 DEVICE void unpool(const Sliding& window, const float* dy, float* dx, const i32* winners, const Channels& channels) {
   i64 number = thread_number();
   const i64 channel = 4 * channels.quads.take_from(number);
   if (number >= channels.pixels) return;
-  const int count = quad_count(channel, channels.count);
-  const Pixel pixel = window.locate(number);
+  const int count = Even ? 4 : quad_count(channel, channels.count);
+  const Look pixel = window.origin(window.locate(number));
   float totals[4] = {};
   for (int tap = 0; tap < Sliding::kTaps; ++tap) {
     // A thread first finds its next tap, so that a warp's loads go out together.
@@ -56,9 +56,9 @@ DEVICE void unpool(const Sliding& window, const float* dy, float* dx, const i32*
     while (seer < 0 && ++tap < Sliding::kTaps) seer = window.reach(pixel, tap);
     if (seer < 0) break;
     const i64 at = seer * channels.count + channel;
-    const Quad<float> upstream = load_quad(dy + at, count);
-    const Quad<i32> taps = load_quad(winners + at, Max ? count : 0);
+    const Quad<float> upstream = load_quad<Even>(dy + at, count);
+    const Quad<i32> taps = load_quad<Even>(winners + at, Max ? count : 0);
     UNROLL for (int k = 0; k < 4; ++k) totals[k] += !Max || taps[k] == tap ? upstream[k] : 0;
   }
-  store_quad(dx + number * channels.count + channel, count, totals);
+  store_quad<Even>(dx + number * channels.count + channel, count, totals);
 }

@@ -11,24 +11,32 @@ template <bool AlongDepth, class T>
 struct Patch {
   Quad<T> quads[4];
   DEVICE float at(int row, int k) const { return AlongDepth ? quads[row][k] : quads[k][row]; }
-  DEVICE u32 pair(int row, int k) const {
-    return __float_as_uint(at(row, k)) >> 16 | (__float_as_uint(at(row, k + 1)) & 0xFFFF0000U);
+  DEVICE u32 bits(int row, int k) const { return __float_as_uint(at(row, k)); }
+  DEVICE u32 pair(int row, int k) const { return bits(row, k) >> 16 | (bits(row, k + 1) & 0xFFFF0000U); }
+
+  template <Math How>
+  DEVICE Patch rounded() const {
+    Patch result = *this;
+    if constexpr (How == Math::tf32) {
+      UNROLL for (int i = 0; i < 16; ++i) result.quads[i / 4].put(i % 4, __uint_as_float(to_tf32(quads[i / 4][i % 4])));
+    }
+    return result;
   }
 };
 
 // An operand is a function from a row to a function from a depth to the patch that starts there, with 0 past the edges.
 // This is the plain one, from row `top` on. Its neighbours in memory lie along the depth, or along the rows.
-template <bool AlongDepth, class T>
+template <bool AlongDepth, bool Even, class T>
 DEVICE auto matrix_operand(const T* data, i64 pitch, i64 top, i64 rows, int depth) {
   return [=](int row) {
     const T* first = data + (AlongDepth ? (top + row) * pitch : top + row);
-    const int count = quad_count(top + row, rows);
+    const int count = quad_count < Even && !AlongDepth > (top + row, rows);
     return [=](int k) {
-      const int deep = maximum(minimum(depth - k, 4), 0);
+      const int deep = quad_count < Even && AlongDepth > (k, depth);
       Patch<AlongDepth, T> patch;
       UNROLL for (int i = 0; i < 4; ++i) patch.quads[i] =
-          AlongDepth ? load_quad(first + i * pitch + k, i < count ? deep : 0)
-                     : load_quad(first + (k + i) * pitch, i < deep ? count : 0);
+          AlongDepth ? load_quad<Even>(first + i * pitch + k, i < count ? deep : 0)
+                     : load_quad<Even>(first + (k + i) * pitch, i < deep ? count : 0);
       return patch;
     };
   };
@@ -65,23 +73,23 @@ DEVICE void multiply(const A& operand_a, const B& operand_b, int depth, const Fi
       if (kExact) next_b[1] = fetch_more_b(start);
     }
     UNROLL for (int i = 0; i < 8; ++i) {
+      if (start < Split * kStep) break;
       const int row = i / 4 * 2;
       const int n = i % 4;
       float(&c)[4] = sums[i / 4][n];
       if constexpr (kExact) {
         UNROLL for (int j = 0; j < 16; ++j) c[j % 4] += a.at(row + j / 2 % 2, j / 4) * b[j % 2].at(n, j / 4);
       } else if constexpr (How == Math::tf32) {
-        UNROLL for (int k = 0; k < 4; k += 2) mma_tf32(c,
-                                                       {to_tf32(a.at(row, k)), to_tf32(a.at(row + 1, k)),
-                                                        to_tf32(a.at(row, k + 1)), to_tf32(a.at(row + 1, k + 1))},
-                                                       {to_tf32(b[0].at(n, k)), to_tf32(b[0].at(n, k + 1))});
+        UNROLL for (int k = 0; k < 4; k += 2)
+            mma_tf32(c, {a.bits(row, k), a.bits(row + 1, k), a.bits(row, k + 1), a.bits(row + 1, k + 1)},
+                     {b[0].bits(n, k), b[0].bits(n, k + 1)});
       } else {
         mma_bf16(c, {a.pair(row, 0), a.pair(row + 1, 0), a.pair(row, 2), a.pair(row + 1, 2)},
                  {b[0].pair(n, 0), b[0].pair(n, 2)});
       }
     }
-    a = next_a;
-    b[0] = next_b[0];
+    a = next_a.template rounded<How>();
+    b[0] = next_b[0].template rounded<How>();
     b[1] = next_b[1];
   }
 
@@ -91,7 +99,7 @@ DEVICE void multiply(const A& operand_a, const B& operand_b, int depth, const Fi
     tiles[warp][4 * g + i / 2][2 * t + i % 2] = {{four[0][i % 4], four[1][i % 4], four[2][i % 4], four[3][i % 4]}};
   }
   __syncthreads();
-  _Pragma("unroll 2") for (int quad = threadIdx.x % (32 * Split); quad < 256; quad += 32 * Split) {
+  _Pragma("unroll 1") for (int quad = threadIdx.x % (32 * Split); quad < 256; quad += 32 * Split) {
     float values[4] = {};
     UNROLL for (int part = 0; part < Split; ++part) {
       const Quad<float> own = tiles[warp / Split * Split + part][quad / 8][quad % 8];
@@ -102,16 +110,16 @@ DEVICE void multiply(const A& operand_a, const B& operand_b, int depth, const Fi
 }
 
 // (rows, depth) by (depth, columns), plus a bias, through any program.
-template <Math How, int Split, bool DenseA, bool DenseB, class Program, class Source, class T>
+template <Math How, int Split, bool DenseA, bool DenseB, bool EvenA, bool EvenB, class Program, class Source, class T>
 DEVICE void small_product(const Source& p, const T* a, i64 a_pitch, const T* b, i64 b_pitch, const T* bias, bool biased,
                           i64 rows, i64 columns, i64 depth, const Divisor& across) {
   i64 down = tile_number<Split>();
   const i64 left = 32 * across.take_from(down);
   const i64 top = 32 * down;
-  multiply<How, Split>(matrix_operand<DenseA>(a, a_pitch, top, rows, depth),
-                       matrix_operand<!DenseB>(b, b_pitch, left, columns, depth), depth,
+  multiply<How, Split>(matrix_operand<DenseA, EvenA>(a, a_pitch, top, rows, depth),
+                       matrix_operand<!DenseB, EvenB>(b, b_pitch, left, columns, depth), depth,
                        [&](int row, int column, float(&values)[4]) {
-                         const int count = top + row < rows ? quad_count(left + column, columns) : 0;
+                         const int count = top + row < rows ? quad_count<Program::kEven>(left + column, columns) : 0;
                          if (count == 0) return;
                          const i64 i = (top + row) * columns + left + column;
                          Program program;

@@ -52,7 +52,6 @@ struct Total<How, T, true> {
 
 struct Tiling {
   i64 outer, length, inner;
-  i64 width;  // elements that a thread reads at once, 1 or 4: along the length if inner is 1, and otherwise across
   i64 across, down;  // as powers of two
   Divisor strips, chunks;
   i64 span;  // of a chunk
@@ -61,37 +60,38 @@ struct Tiling {
 // A Reader has load(p, i, count), and then fold(p, i, count, place, step, totals), where the elements' places are
 // place + k step. With one chunk the results go to `out`, and otherwise the totals go to `partial`, as (outer, chunks,
 // inner).
-template <class Reader, int Quads, class Source, class Sum, class Out>
+// A thread reads `Width` elements at once, 1 or 4: along the length in `Rows`, where inner is 1, and otherwise across.
+template <class Reader, int Quads, bool Rows, int Width, class Source, class Sum, class Out>
 DEVICE void fold(const Source& p, const Tiling& t, Sum* partial, Out* out) {
-  const bool rows = t.inner == 1;
-  const int width = t.width;
-  const int across = 1 << t.across;
+  const i64 inner = Rows ? 1 : t.inner;
+  const int across_bits = Rows ? 0 : t.across;
+  const int across = 1 << across_bits;
   const int down = 1 << t.down;
-  const int lane = threadIdx.x >> t.across & (down - 1);
+  const int lane = threadIdx.x >> across_bits & (down - 1);
   const i64 chunks = t.chunks.value;
   i64 block = blockIdx.x;
-  const i64 column = (t.strips.take_from(block) * across + (threadIdx.x & (across - 1))) * width;
+  const i64 column = Rows ? 0 : (t.strips.take_from(block) * across + (threadIdx.x & (across - 1))) * Width;
   const i64 chunk = t.chunks.take_from(block);
-  const i64 outer = (256 * block + threadIdx.x) >> (t.across + t.down);
-  const bool active = outer < t.outer && column < t.inner;
+  const i64 outer = (256 * block + threadIdx.x) >> (across_bits + t.down);
+  const bool active = outer < t.outer && column < inner;
 
   Sum totals[4] = {Sum::none(), Sum::none(), Sum::none(), Sum::none()};
-  const int step = rows ? width : 1;
+  const int step = Rows ? Width : 1;
   const i64 end = active ? minimum((chunk + 1) * t.span, t.length) : 0;
   for (i64 first = chunk * t.span + lane * step; first < end; first += Quads * down * step) {
     const auto place = [&](int q) { return first + q * down * step; };
-    const auto element = [&](int q) { return (outer * t.length + place(q)) * t.inner + column; };
+    const auto element = [&](int q) { return (outer * t.length + place(q)) * inner + column; };
     Reader readers[Quads];
-    UNROLL for (int q = 0; q < Quads; ++q) readers[q].load(p, element(q), place(q) < end ? width : 0);
+    UNROLL for (int q = 0; q < Quads; ++q) readers[q].load(p, element(q), place(q) < end ? Width : 0);
     UNROLL for (int q = 0; q < Quads; ++q) {
-      if (place(q) < end) readers[q].fold(p, element(q), width, place(q), rows ? 1 : 0, totals);
+      if (place(q) < end) readers[q].fold(p, element(q), Width, place(q), Rows ? 1 : 0, totals);
     }
   }
   UNROLL for (int k = 1; k < 4; ++k) {
-    if (rows) totals[0].take(totals[k]);
+    if (Rows) totals[0].take(totals[k]);
   }
 
-  const int kept = rows ? 1 : width;
+  const int kept = Rows ? 1 : Width;
   __shared__ Sum shared[4][256];
   for (int half = down / 2; half > 0; half /= 2) {
     UNROLL for (int k = 0; k < 4; ++k) {
@@ -105,9 +105,9 @@ DEVICE void fold(const Source& p, const Tiling& t, Sum* partial, Out* out) {
   UNROLL for (int k = 0; k < 4; ++k) {
     if (!active || lane > 0 || k >= kept) continue;
     if (chunks == 1)
-      out[outer * t.inner + column + k] = narrow<Out>(totals[k].result());
+      out[outer * inner + column + k] = narrow<Out>(totals[k].result());
     else
-      partial[(outer * chunks + chunk) * t.inner + column + k] = totals[k];
+      partial[(outer * chunks + chunk) * inner + column + k] = totals[k];
   }
 }
 
@@ -127,10 +127,10 @@ struct ProgramReader : Program {
   }
 };
 
-template <Fold How, class Program, int Quads, class Source, class Out>
+template <Fold How, class Program, int Quads, bool Rows, int Width, class Source, class Out>
 DEVICE void reduce(const Source& p, const Tiling& tiling, void* partial, Out* out) {
   using Sum = Total<How, Folded<typename Program::Result>>;
-  fold<ProgramReader<Program, Sum>, Quads>(p, tiling, static_cast<Sum*>(partial), out);
+  fold<ProgramReader<Program, Sum>, Quads, Rows, Width>(p, tiling, static_cast<Sum*>(partial), out);
 }
 
 template <class Sum>
@@ -145,8 +145,8 @@ struct ChunkReader {
   }
 };
 
-template <Fold How, class Result, class Out>
+template <Fold How, class Result, bool Rows, int Width, class Out>
 DEVICE void reduce_chunks(const Tiling& tiling, void* partial, Out* out) {
   using Sum = Total<How, Folded<Result>>;
-  fold<ChunkReader<Sum>, 4>(static_cast<const Sum*>(partial), tiling, static_cast<Sum*>(nullptr), out);
+  fold<ChunkReader<Sum>, 4, Rows, Width>(static_cast<const Sum*>(partial), tiling, static_cast<Sum*>(nullptr), out);
 }

@@ -35,7 +35,7 @@ DEVICE float exp_for(float x) {
   return kSame<T, bf16> ? coarse_exp(x) : exp(x);
 }
 
-template <int Team>
+template <int Team, bool Even = false>
 struct Row {
   i64 number;
   i64 width;
@@ -51,9 +51,10 @@ struct Row {
     for (i64 first = threadIdx.x % Team * 4; first < width; first += 4 * kQuads * Team) {
       const auto column = [&](int q) { return first + 4 * q * Team; };
       Quad<T> quads[kQuads];
-      UNROLL for (int q = 0; q < kQuads; ++q) quads[q] = load_quad(x + column(q), quad_count(column(q), width));
+      UNROLL for (int q = 0; q < kQuads; ++q) quads[q] =
+          load_quad<Even>(x + column(q), quad_count<Even>(column(q), width));
       UNROLL for (int q = 0; q < kQuads; ++q) {
-        if (column(q) < width) body(column(q), quad_count(column(q), width), quads[q]);
+        if (column(q) < width) body(column(q), quad_count<Even>(column(q), width), quads[q]);
       }
     }
   }
@@ -75,7 +76,7 @@ struct Row {
     each(x, [&](i64 column, int count, const Quad<T>& quad) {
       float values[4];
       UNROLL for (int k = 0; k < 4; ++k) values[k] = k < count ? value(column + k, quad[k]) : 0;
-      store_quad(y + column, count, values);
+      store_quad<Even>(y + column, count, values);
     });
   }
 
@@ -101,9 +102,9 @@ struct Row {
   }
 };
 
-template <int Team, bool Log>
+template <int Team, bool Even, bool Log>
 DEVICE void softmax(const float* x, float* y, i64 rows, i64 width) {
-  const Row<Team> row(width);
+  const Row<Team, Even> row(width);
   if (row.number >= rows) return;
   float top, total;
   row.exponentials(x + row.start(), top, total);
@@ -112,24 +113,23 @@ DEVICE void softmax(const float* x, float* y, i64 rows, i64 width) {
             [&](i64, float value) { return Log ? (value - top) - log_total : exp(value - top) / total; });
 }
 
-template <int Team, bool Log>
+template <int Team, bool Even, bool Log>
 DEVICE void softmax_gradient(const float* y, const float* dy, float* dx, i64 rows, i64 width) {
-  const Row<Team> row(width);
+  const Row<Team, Even> row(width);
   if (row.number >= rows) return;
   y += row.start();
   dy += row.start();
   const float total = row.sum(dy, [&](i64 i, float upstream) { return Log ? upstream : upstream * y[i]; });
-  row.write(dx + row.start(), dy, [&](i64 i, float upstream) {
-    return Log ? upstream - exp(__ldg(y + i)) * total : __ldg(y + i) * (upstream - total);
-  });
+  row.write(dx + row.start(), dy,
+            [&](i64 i, float upstream) { return Log ? upstream - exp(y[i]) * total : y[i] * (upstream - total); });
 }
 
 // A row's loss is -(1 - smoothing) log p[target] - smoothing mean(log p).
-template <int Team, bool Logits, class T>
+template <int Team, bool Even, bool Logits, class T>
 DEVICE void class_losses(const Checks& checks, const T* x, const i64* targets, float* losses, float* stats,
                          float* divisor, float* own_divisor, i64 rows, i64 width, i64 ignored, bool average,
                          float smoothing) {
-  Row<Team> row(width);
+  Row<Team, Even> row(width);
   // The first team counts the targets, so that the gradient need not wait for the sum of the losses.
   if (row.number-- == 0) {
     const float count =
@@ -166,11 +166,11 @@ DEVICE void total_loss(const float* losses, const float* divisor, float* loss, i
   if (all.leads()) *loss = total / *divisor;
 }
 
-template <int Team, bool Logits, class T>
+template <int Team, bool Even, bool Logits, class T>
 DEVICE void class_loss_gradient(const T* x, const i64* targets, const float* stats, const float* divisor,
                                 const float* upstream, T* dx, const Checks& checks, i64 rows, i64 width, i64 ignored,
                                 bool summed, float smoothing) {
-  const Row<Team> row(width);
+  const Row<Team, Even> row(width);
   if (row.number >= rows) return;
   const bool counted = targets[row.number] != ignored;
   const i64 target = counted ? checks.index(targets[row.number], width) : -1;

@@ -2,8 +2,9 @@
 //   inner:  a bᵀ, over their width, into 64×64 sums
 //   mix:    adds 64×64 weights, which are in registers, times a tile
 //   outer:  adds aᵀ b, over their rows
-// A Staged tile is bf16 and is copied to shared memory once, while earlier ones are multiplied. Any other stays where
-// it is, and passes through slabs.cuh for each product. Results may be read only after finish_products.
+// A Staged tile is bf16, in aligned pieces of eight, and is copied to shared memory once, while earlier ones are
+// multiplied. Any other stays where it is, and passes through slabs.cuh for each product. Results may be read only
+// after finish_products.
 #pragma once
 
 #include "slabs.cuh"
@@ -43,50 +44,38 @@ DEVICE u8* piece_of(u8* panels, int row, int column) {
   return panels + column / 64 * kPanelBytes + row * 128 + (column / 8 ^ row) % 8 * 16;
 }
 
-// 64 rows of a head, of which those outside [first, last) read as 0, because padding may hold anything.
+// Rows [top, top + 64) of a head, of which those outside [first, last) read as 0, because padding may hold anything.
 template <int Width, bool Staged, class T>
 struct Tile {
   static constexpr int kPanels = (Width + 63) / 64;
   static constexpr int kBytes = Staged ? kPanels * kPanelBytes : 0;
-  T* data;
-  i64 stride;
-  int first, last;
+  T* head;
+  int stride, top, first, last;
   u8* memory;
   int columns = Width;  // those past it read as 0 too
 
+  DEVICE bool has(int row) const { return top + row >= first && top + row < last; }
+  DEVICE T* at(int row, int column) const { return head + column + i64{top + row} * stride; }
+
   DEVICE void fetch(int row, int column, float (&values)[4]) const {
-    const Quad<T> quad =
-        load_quad(data + row * stride + column, row >= first && row < last ? quad_count(column, columns) : 0);
+    const Quad<T> quad = load_quad(at(row, column), has(row) ? quad_count(column, columns) : 0);
     UNROLL for (int k = 0; k < 4; ++k) values[k] = quad[k];
   }
 
-  // Calls whole(shared, global, exists) for each of a thread's pieces, or if they are not aligned, each(...) for each
-  // of its elements.
-  template <class Whole, class Each>
-  DEVICE void move(const Whole& whole, const Each& each) const {
-    if (columns % 8 == 0 && (reinterpret_cast<u64>(data) | 2 * stride) % 16 == 0) {
-      UNROLL for (int i = 0; i < 4 * kPanels; ++i) {
-        const int row = threadIdx.x / 8 + i % 4 * 16;
-        const int column = threadIdx.x % 8 * 8 + i / 4 * 64;
-        whole(piece_of(memory, threadIdx.x / 8, column) + i % 4 * 2048, data + row * stride + column,
-              row >= first && row < last && (columns == 64 * kPanels || column < columns));
-      }
-      return;
-    }
-    _Pragma("unroll 1") for (int i = threadIdx.x; i < kBytes / 2; i += kTileThreads) {
-      const int row = i / (64 * kPanels);
-      const int column = i % (64 * kPanels);
-      each(reinterpret_cast<T*>(piece_of(memory, row, column)) + column % 8, data + row * stride + column,
-           row >= first && row < last && column < columns);
+  // Calls body(shared, global, exists) for each of a thread's pieces.
+  template <class Body>
+  DEVICE void each_piece(const Body& body) const {
+    UNROLL for (int i = 0; i < 4 * kPanels; ++i) {
+      const int row = threadIdx.x / 8 + i % 4 * 16;
+      const int column = threadIdx.x % 8 * 8 + i / 4 * 64;
+      body(piece_of(memory, threadIdx.x / 8, column) + i % 4 * 2048, at(row, column),
+           has(row) && (columns == 64 * kPanels || column < columns));
     }
   }
 
   // It has arrived after finish_copies.
   DEVICE void stage() const {
-    if constexpr (Staged) {
-      move([&](u8* to, const T* from, bool exists) { start_copy<16>(to, from, exists); },
-           [](T* to, const T* from, bool exists) { *to = exists ? *from : T{}; });
-    }
+    if constexpr (Staged) each_piece([](u8* to, const T* from, bool exists) { start_copy<16>(to, from, exists); });
   }
 
   // To where products read it. Nothing may still be reading there.
@@ -99,8 +88,7 @@ struct Tile {
       }
     } else {
       strip.each([&](int half, int column, float value) {
-        if (Sums<64>::row(half) < last && column < columns)
-          data[Sums<64>::row(half) * stride + column] = narrow<T>(value);
+        if (has(Sums<64>::row(half)) && column < columns) *at(Sums<64>::row(half), column) = narrow<T>(value);
       });
     }
   }
@@ -110,21 +98,16 @@ struct Tile {
     put(strip);
     if constexpr (Staged) {
       __syncthreads();
-      move(
-          [](const u8* from, T* to, bool exists) {
-            if (exists) *reinterpret_cast<Quad<i32>*>(to) = *reinterpret_cast<const Quad<i32>*>(from);
-          },
-          [](const T* from, T* to, bool exists) {
-            if (exists) *to = *from;
-          });
+      each_piece([](const u8* from, T* to, bool exists) {
+        if (exists) *reinterpret_cast<Quad<i32>*>(to) = *reinterpret_cast<const Quad<i32>*>(from);
+      });
     }
   }
 };
 
-// Rows [top, top + 64) of a head, which has rows [first, last).
 template <int Width, bool Staged, class T>
-DEVICE Tile<Width, Staged, T> tile_of(const Heads<T>& head, int top, int first, int last, u8* memory = nullptr) {
-  return {head.at(0, 0, top), head.row, first - top, last - top, memory};
+DEVICE Tile<Width, Staged, T> tile_of(const Heads<T>& head, int top, int first, int last, u8* memory) {
+  return {head.data, static_cast<int>(head.row), top, first, last, memory};
 }
 
 // One step of 16 in the depth, by warps that each work alone. `a` is this warp's rows.

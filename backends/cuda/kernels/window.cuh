@@ -4,23 +4,39 @@
 
 #include "common.cuh"
 
+// A place on the far side of the window, or a step from one. Backward, a tap leads from an input to an output only if
+// the stride leaves both with the same `rest`.
+struct Reach {
+  int place, rest;
+};
+
 template <int Size, int Stride, int Padding, int Dilation>
 struct Axis {
   static constexpr int kSize = Size;
 
-  // What a tap of output `at` sees, or backward, which output sees input `at` through that tap. -1 if there is none.
   template <bool Backward>
-  static DEVICE int other(int at, int tap, int size) {
-    const int shift = tap * Dilation - Padding;
-    if (Backward && (at < shift || static_cast<u32>(at - shift) % Stride != 0)) return -1;
-    const int place = Backward ? static_cast<int>(static_cast<u32>(at - shift) / Stride) : at * Stride + shift;
-    return static_cast<u32>(place) < static_cast<u32>(size) ? place : -1;
+  static DEVICE Reach origin(u32 at) {
+    if constexpr (Backward)
+      return {static_cast<int>((at + Padding) / Stride), static_cast<int>((at + Padding) % Stride)};
+    return {static_cast<int>(at * Stride - Padding), 0};
+  }
+  template <bool Backward>
+  static DEVICE Reach step(u32 tap) {
+    if constexpr (Backward)
+      return {-static_cast<int>(tap * Dilation / Stride), static_cast<int>(tap * Dilation % Stride)};
+    return {static_cast<int>(tap * Dilation), 0};
   }
 };
 
 struct Pixel {
   i64 image;  // the first pixel of the one that it looks into
   int y, x;
+};
+
+// A pixel's origin, or a tap's step. Their numbers add up to that of the pixel at the far end of the tap.
+struct Look {
+  Reach y, x;
+  i64 number;
 };
 
 // `own` are the images whose pixels the threads stand on, and `other` those that they look into.
@@ -42,10 +58,26 @@ struct Window {
     return pixel;
   }
 
+  DEVICE Look look(Reach y, Reach x, i64 image) const {
+    return {y, x, image + i64{y.place} * static_cast<int>(other_width) + x.place};
+  }
+  DEVICE Look origin(const Pixel& pixel) const {
+    return look(Down::template origin<Backward>(pixel.y), Across::template origin<Backward>(pixel.x), pixel.image);
+  }
+  DEVICE Look step(u32 tap) const {
+    return look(Down::template step<Backward>(tap / Across::kSize),
+                Across::template step<Backward>(tap % Across::kSize), 0);
+  }
+
+  DEVICE bool lands(const Look& from, const Look& by) const {
+    return (static_cast<u32>(from.y.place + by.y.place) < static_cast<u32>(other_height)) &
+           (static_cast<u32>(from.x.place + by.x.place) < static_cast<u32>(other_width)) & (from.y.rest == by.y.rest) &
+           (from.x.rest == by.x.rest);
+  }
+
   // The number of the pixel at the far end of a tap, or -1.
-  DEVICE i64 reach(const Pixel& from, u32 tap) const {
-    const int y = Down::template other<Backward>(from.y, tap / Across::kSize, other_height);
-    const int x = Across::template other<Backward>(from.x, tap % Across::kSize, other_width);
-    return (y | x) < 0 ? -1 : from.image + i64{y} * static_cast<int>(other_width) + x;
+  DEVICE i64 reach(const Look& from, u32 tap) const {
+    const Look by = step(tap);
+    return lands(from, by) ? from.number + by.number : -1;
   }
 };

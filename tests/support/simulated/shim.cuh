@@ -65,6 +65,7 @@ template <class T>
 T __ldg(const T* place) {
   return *place;
 }
+inline float rsqrt(float x) { return 1 / __builtin_sqrtf(x); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline int __clzll(long long x) { return x == 0 ? 64 : __builtin_clzll(x); }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return __uint128_t{a} * b >> 64; }
@@ -94,6 +95,11 @@ inline float __shfl_xor_sync(unsigned /*all*/, float value, int distance) {
 }
 
 // The rest stands in for kernels/hardware.cuh, as it is before Hopper.
+
+template <class T>
+T* global_pointer(long long address) {
+  return reinterpret_cast<T*>(address);
+}
 
 inline unsigned pack(float low, float high) {
   const auto rounded = [](float x) {
