@@ -19,7 +19,7 @@ inline int64_t knob(const char* name, int64_t usual) { return getenv(name) ? ato
 using Lane = int;
 constexpr Lane kMainLane = 0;
 constexpr Lane kUploadLane = 1;
-constexpr Lane kFirstBranch = 2;  // graphs are recorded on the branches, and this one's kernels go first
+constexpr Lane kFirstBranch = 2;  // graphs are recorded on the branches
 constexpr int kBranches = 8;
 
 // Element (batch, i, j) is at batch * batch_stride + i * pitch + j, or with i and j swapped if `transposed`.

@@ -12,7 +12,7 @@ namespace heddle::cuda {
 namespace {
 
 constexpr int kRunsBeforeGraph = 3;  // by then most of the words that change have changed
-constexpr size_t kMinStepsForGraph = 3;
+
 constexpr size_t kMaxGraphs = 4;
 constexpr size_t kWordsAtOnce = 250;  // with their places they fill the 4 KiB that a kernel's arguments may have
 constexpr int64_t kScratchRingBytes = int64_t{128} << 20;
@@ -27,6 +27,13 @@ const std::string& write_words_source() {
   static const std::string source =
       kernel_source("map.cuh", "", "write_words(p, p.pointer<i64>(0));", {}, 1, 1 + 2 * kWordsAtOnce);
   return source;
+}
+
+// A graph saves the host's time, but the GPU takes longer to start one than a kernel. With long kernels only that
+// shows.
+size_t min_steps_for_graph(const plan::Plan& plan) {
+  const auto is_large = [](const Buffer& buffer) { return buffer.bytes >= int64_t{16} << 20; };
+  return std::any_of(plan.buffers.begin(), plan.buffers.end(), is_large) ? 8 : 3;
 }
 
 int64_t as_word(const void* address) { return reinterpret_cast<std::intptr_t>(address); }
@@ -66,7 +73,7 @@ Executable::Executable(Gpu& gpu, FaultFlag flag, const plan::Plan& plan, std::ve
     fmt::print(stderr, "kernel {}:\n{}", i, sources[i]);
   // NCCL needs every rank to capture a sum if one does, and ranks may repeat their plans at different times.
   const auto sums = [](const Launch& launch) { return std::holds_alternative<kind::AllReduce>(launch.kind); };
-  suits_a_graph_ = sources.size() >= kMinStepsForGraph && !profile::is_on() &&
+  suits_a_graph_ = sources.size() >= min_steps_for_graph(plan) && !profile::is_on() &&
                    std::none_of(plan_.launches.begin(), plan_.launches.end(), sums);
   if (suits_a_graph_) sources.push_back(write_words_source());
   gpu.load(sources);
@@ -249,7 +256,7 @@ void Executable::record_branches() {
   if (placements_.empty()) {
     std::vector<plan::Work> work;
     for (const Bound& bound : bound_) work.push_back(work_of(bound));
-    placements_ = plan::schedule(work, knob("BRANCHES", kBranches));
+    placements_ = plan::schedule(work, kBranches);
   }
   Driver& driver = *gpu_.driver;
   constexpr int kJoin = Uploader::kEvents;

@@ -48,25 +48,21 @@ void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
                      extra(listed, attention.tiles_at() + 1), scalar(0, DType::f64), scalar(1, DType::i64),
                      scalar(2, DType::f64), scalar(3, DType::i64));
 
-  // With two tiles of its own, a block reads the other side half as often. That pays in long walks, if blocks abound.
   const int64_t widest = std::max(q[3], in[2].shape()[3]);
   const bool staged =
       can_stage(task, widest, {std::span(in).first(forward ? 3 : 4), std::span(out).first(forward ? 1 : 3)});
-  const bool lean = staged && widest <= 64 && attention.score == nullptr;
-  const bool abound = q[0] * q[1] * ceil_div(q[2], kTileRows) >= 8 * int64_t{task.gpu.driver->processors()};
-  const int64_t own =
-      forward && lean && !listed && !attention.dropout && abound && std::min(q[2], k[2]) >= knob("OWNF", 512) ? 2 : 1;
-  const auto strips = [&](const Shape& x) { return x[0] * x[1] * ceil_div(x[2], own * kTileRows); };
+  const bool lean = staged && widest <= 64 && attention.score == nullptr;  // in registers
+  const auto strips = [&](const Shape& x) { return x[0] * x[1] * ceil_div(x[2], kTileRows); };
   const int64_t keys_bytes = staged_bytes(staged, q[3]);
   const int64_t slot_bytes = keys_bytes + staged_bytes(staged, in[2].shape()[3]);
   const Grid grid{.blocks = forward ? strips(q) : strips(q) + strips(k),
                   .threads = kTileThreads,
-                  .shared_bytes = forward ? 2 * slot_bytes + own * keys_bytes : 3 * slot_bytes + 1024,
-                  .resident = lean ? static_cast<int>(knob(forward ? "RESF" : "RESB", forward ? 5 : 4) - own) : 2};
+                  .shared_bytes = forward ? 2 * slot_bytes + keys_bytes : 3 * slot_bytes + 1024,
+                  .resident = lean ? (forward ? 4 : 3) : 2};
 
   const std::string start =
-      message("Attention<{}, {}, {}, {}, {}, {}, {}, {}, Score, {}>", math_for(in[0].dtype, attention.tf32), staged,
-              own, q[3], in[2].shape()[3], attention.causal, listed, attention.dropout, element_type(in[0].dtype));
+      message("Attention<{}, {}, {}, {}, {}, {}, {}, Score, {}>", math_for(in[0].dtype, attention.tf32), staged, q[3],
+              in[2].shape()[3], attention.causal, listed, attention.dropout, element_type(in[0].dtype));
   const std::string score = generate_score(attention, launch, arguments);
   const std::string read = arguments.list(heads(in[0]), heads(in[1]), heads(in[2]));
   std::string call;

@@ -70,10 +70,10 @@ void lower(const kind::Convolution& conv, const Launch& launch, Task& task) {
   const Operand& out = launch.outputs[0];
   const Geometry g(conv, in, out);
 
-  // PyTorch's order is (group, channel of y, channel of x, tap). A pass wants the channels that it writes last.
+  // PyTorch's order is (group, channel of y, channel of x, tap). A pass wants the channels that it reads last.
   Operand filters = launch.inputs[1];
-  filters.layout = backward ? Layout::dense({g.groups, g.depth, g.width, g.taps}).permuted({0, 3, 1, 2})
-                            : Layout::dense({g.groups, g.width, g.depth, g.taps}).permuted({0, 3, 2, 1});
+  filters.layout = backward ? Layout::dense({g.groups, g.depth, g.width, g.taps}).permuted({0, 2, 3, 1})
+                            : Layout::dense({g.groups, g.width, g.depth, g.taps}).permuted({0, 1, 3, 2});
   if (!filters.layout.is_contiguous()) filters = dense_copy(task, filters);
 
   Arguments arguments(task);

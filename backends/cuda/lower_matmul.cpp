@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t kMaxBatches =
     32768;  // in one call: some of the library's kernels put the batch in a 16-bit grid axis
 
+constexpr int64_t kMaxSmallWork = 1 << 25;  // multiplications
+
 struct Sizes {
   explicit Sizes(const Launch& launch) {
     const Shape& a = launch.inputs[0].shape();
@@ -97,11 +99,8 @@ bool is_small(const Launch& launch, const Sizes& sizes) {
   const DType dtype = launch.inputs[0].dtype;
   if (!sizes.for_library || dtype == DType::f64 || sizes.batch.numel() > 1 || sizes.depth > 2048) return false;
   const auto odd = [](const Operand& x) { return form_of(x).value_or(MatrixForm{}).pitch % 8 != 0; };
-  if (dtype == DType::bf16 && !odd(launch.inputs[0]) && !odd(launch.inputs[1]) && sizes.columns % 8 == 0 &&
-      !(knob("ALLB", 0) && launch.program && launch.program->code.size() > 8 && sizes.depth <= 256 &&
-        sizes.rows * sizes.columns < 2000000))
-    return false;
-  return sizes.rows * sizes.columns <= (knob("SMALL", 32) << 20) / sizes.depth;
+  if (dtype == DType::bf16 && !odd(launch.inputs[0]) && !odd(launch.inputs[1]) && sizes.columns % 8 == 0) return false;
+  return sizes.rows * sizes.columns <= kMaxSmallWork / sizes.depth;
 }
 
 void lower_small(const kind::Matmul& product, Launch launch, const Sizes& sizes, const Operand& a, const Operand& b,
@@ -131,7 +130,7 @@ void lower_small(const kind::Matmul& product, Launch launch, const Sizes& sizes,
 }  // namespace
 
 Split::Split(Task& task, int64_t tiles, int64_t depth) {
-  const int64_t room = knob("ROOM", 16) * int64_t{task.gpu.driver->processors()};  // for warps
+  const int64_t room = 16 * int64_t{task.gpu.driver->processors()};  // for warps
   while (warps < 8 && 2 * warps * tiles <= room && 16 * warps < depth) warps *= 2;
   const int64_t block = std::max<int64_t>(warps, 4);
   grid = {.blocks = ceil_div(tiles * warps, block),

@@ -162,7 +162,7 @@ class Fuser {
         }
         stored.push_back(read_later || buffers_[output.buffer].held ? 1 : 0);
         if (stored.back() != 0 && launches_[to].assigns()) return false;  // an assign may be skipped
-        if (stored.back() != 0 && holds_up_its_readers(producer, launches_[to])) return false;
+        if (read_later && holds_up_its_readers(producer, launches_[to])) return false;
       }
     }
     Launch joined = Joiner(producer, launches_[to], buffers_).finish(stored);

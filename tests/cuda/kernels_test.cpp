@@ -132,16 +132,15 @@ TEST_CASE("attention in bf16 crosses its tiles", "[device]") {
   };
   const auto band = attention::rule([](Expr head, Expr i, Expr j) { return (i - j <= 70 && j - i <= 3) || j == head; });
   const auto slope = attention::score([](Expr s, Expr, Expr, Expr i, Expr j) { return s - abs(i - j) * 0.0625; });
-  const Case c = GENERATE_COPY(Case{{1, 4, 520, 8}, {1, 2, 520, 8}, 8, {attention::causal()}},
-                               Case{{1, 2, 140, 64}, {1, 2, 200, 64}, 64, {band}},
+  const Case c = GENERATE_COPY(Case{{9, 4, 70, 8}, {9, 2, 70, 8}, 8, {attention::causal()}},
+                               Case{{1, 2, 200, 64}, {1, 2, 200, 64}, 64, {band}},
                                Case{{1, 1, 70, 128}, {1, 1, 130, 128}, 72, {.dropout = 0.25}},
+                               Case{{1, 1, 200, 16}, {1, 1, 200, 16}, 16, {attention::causal(), slope}},
                                Case{{2, 1, 66, 21}, {2, 1, 66, 21}, 3, {.score = slope}},
                                Case{{1, 1, 66, 136}, {1, 1, 70, 136}, 8, {.scale = -0.1}});
-  // A real GPU needs more heads to be full.
-  const int64_t batch = is_simulated() ? c.q[0] : 40;
-  const Shape k = c.k.with(0, batch);
+
   check_against_cpu(
-      {c.q.with(0, batch), k, k.with(3, c.width)},
+      {c.q, c.k, c.k.with(3, c.width)},
       [&](const Tensors& x) {
         return scaled_dot_product_attention(narrowed(x[0]), narrowed(x[1]), narrowed(x[2]), c.options).to(DType::f32);
       },

@@ -1,5 +1,5 @@
 // Tiled attention (Dao et al., 2022). A block owns a tile of rows, and walks through the other side's tiles that it
-// meets. Forward it owns queries, in one tile or two. Backward, some blocks own queries and sum dq, and others own keys
+// meets. Forward it owns queries. Backward, some blocks own queries and sum dq, and others own keys
 // and sum dk and dv. That computes the scores twice, but needs no atomics. Scores live in registers, a row for each
 // owned row.
 #pragma once
@@ -57,8 +57,8 @@ struct Kept {
   }
 };
 
-// A block's pairs: `Own` tiles of queries, or with `ByKey` of keys, in one sample.
-template <bool Causal, bool Listed, bool ByKey, int Own>
+// A block's pairs: a tile of queries, or with `ByKey` of keys, in one sample.
+template <bool Causal, bool Listed, bool ByKey>
 struct Walk {
   DEVICE Walk(const Problem& problem, int batch, int rank)
       : p(problem),
@@ -68,17 +68,17 @@ struct Walk {
         queries(p.bounds != nullptr ? p.bounds[3 * i64{batch} + 2] : p.queries),
         shift(p.keys - p.queries) {
     // Global tokens mostly stand at either end.
-    const int last = ((ByKey ? p.room : p.queries) - 1) / (64 * Own);
-    top = 64 * Own * (Causal ? (ByKey ? rank : last - rank) : (rank == 0 ? last : rank - 1));
+    const int last = ((ByKey ? p.room : p.queries) - 1) / 64;
+    top = 64 * (Causal ? (ByKey ? rank : last - rank) : (rank == 0 ? last : rank - 1));
   }
 
   // Calls load(stage, first row) and then body(stage, first row, mask) for each of the other side's tiles. A tile is
   // loaded into one of two stages while the one before it is used.
   template <class Load, class Body>
   DEVICE void each_tile(int head, const Load& load, const Body& body) const {
-    const bool exists = begin < end && (ByKey ? top < end && top + 64 * Own > begin : top < queries);
+    const bool exists = begin < end && (ByKey ? top < end && top + 64 > begin : top < queries);
     const int from = (ByKey ? (Causal ? maximum(top - shift, 0) : 0) : begin) / 64 * 64;
-    const int to = !exists ? 0 : (ByKey ? queries : (Causal ? minimum(end, top + 64 * Own + shift) : end));
+    const int to = !exists ? 0 : (ByKey ? queries : (Causal ? minimum(end, top + 64 + shift) : end));
     int at = from;
     int stop = to;
     if (Listed) {
@@ -115,20 +115,20 @@ struct Walk {
     finish_copies();
   }
 
-  DEVICE int row(int own, int half) const { return top + 64 * own + Sums<64>::row(half); }
+  DEVICE int row(int half) const { return top + Sums<64>::row(half); }
 
-  DEVICE bool sees_all(int own, int other, int mask) const {
-    const int query = ByKey ? other : top + 64 * own;
-    const int key = ByKey ? top + 64 * own : other;
+  DEVICE bool sees_all(int other, int mask) const {
+    const int query = ByKey ? other : top;
+    const int key = ByKey ? top : other;
     return mask < 0 && query + 64 <= queries && key >= begin && key + 64 <= end &&
            (!Causal || key + 63 <= query + shift);
   }
 
-  DEVICE Seen seen(int own, int other, int mask) const {
+  DEVICE Seen seen(int other, int mask) const {
     const auto below = [](int n) { return n <= 0 ? 0 : ~u64{0} >> (64 - minimum(n, 64)); };
     Seen result;
     UNROLL for (int half = 0; half < 2; ++half) {
-      const int r = row(own, half);
+      const int r = row(half);
       const int low = ByKey ? (Causal ? r - shift : 0) : begin;
       const int high = ByKey ? queries : (Causal ? minimum(end, r + shift + 1) : end);
       u64 bits = (ByKey ? r >= begin && r < end : r < queries) ? below(high - other) & ~below(low - other) : 0;
@@ -144,14 +144,14 @@ struct Walk {
   }
 
   // Which pairs survive dropout. It draws for none past the ends, which is most of a short sequence's tile.
-  DEVICE Kept kept(int head, int own, int other) const {
+  DEVICE Kept kept(int head, int other) const {
     const auto rate = static_cast<float>(p.rate);
     const auto least = static_cast<u32>(ceil(rate * 0x1p24F));
-    const bool has_rows = top + 64 * own + static_cast<int>(threadIdx.x / 32 * 16) < (ByKey ? end : queries);
+    const bool has_rows = top + static_cast<int>(threadIdx.x / 32 * 16) < (ByKey ? end : queries);
     const int groups = has_rows ? minimum(((ByKey ? queries : end) - other + 7) / 8, 8) : 0;
     const i64 down = ByKey ? 1 : p.room;
     const i64 across = ByKey ? p.room : 1;
-    i64 counter = flat(head, 0) * p.room + row(own, 0) * down + (other + Sums<64>::column(0)) * across;
+    i64 counter = flat(head, 0) * p.room + row(0) * down + (other + Sums<64>::column(0)) * across;
     u32 bits = 0;
     _Pragma("unroll 2") for (int n = 0; n < groups; ++n, counter += 8 * across) {
       u32 four = 0;
@@ -166,8 +166,7 @@ struct Walk {
   int batch, begin, end, queries, shift, top;
 };
 
-template <Math How, bool Staged, int Own, int Depth, int Width, bool Causal, bool Listed, bool Dropout, class Score,
-          class T>
+template <Math How, bool Staged, int Depth, int Width, bool Causal, bool Listed, bool Dropout, class Score, class T>
 struct Attention {
   using Keys = Tile<Depth, Staged, T>;
   using Values = Tile<Width, Staged, T>;
@@ -182,96 +181,92 @@ struct Attention {
   static DEVICE Values values_of(const Heads<T>& head, int top, int first, int last, int number) {
     return tile_of<Width, Staged>(head, top, first, last, slot(number) + Keys::kBytes);
   }
-  static DEVICE u32 strips(i64 length) { return (length + 64 * Own - 1) / (64 * Own); }
+  static DEVICE u32 strips(i64 length) { return (length + 63) / 64; }
 
-  template <class Source>
-  static DEVICE void forward(const Source& source, const Problem& p, Heads<T> q, Heads<T> k, Heads<T> v, Heads<T> out,
-                             float* logsumexp) {
-    const u32 heads = p.heads;
-    const Turn turn(p.batches * heads, strips(p.queries), Listed && !Causal ? 2 : 0);
-    const Walk<Causal, Listed, false, Own> walk(p, turn.unit / heads, turn.rank);
-    const int head = turn.unit % heads;
-    const int kv_head = head / (heads / static_cast<u32>(p.kv_heads));
+  // Calls body(keys, values, first key, mask) for each tile that a block of queries sees.
+  template <class Body>
+  static DEVICE void each_key_tile(const Walk<Causal, Listed, false>& walk, int head, int kv_head, Heads<T> k,
+                                   Heads<T> v, const Body& body) {
     k = k.from(walk.batch, kv_head);
     v = v.from(walk.batch, kv_head);
-    const auto scale = static_cast<float>(p.scale);
-    const auto queries = [&](int own) {
-      return tile_of<Depth, Staged>(q.from(walk.batch, head), walk.top + 64 * own, 0, walk.queries,
-                                    slot(2) + own * Keys::kBytes);
-    };
-    UNROLL for (int own = 0; own < Own; ++own) queries(own).stage();
-
-    Strip<Width, Staged> mixed[Own] = {};
-    float max[Own][2], sum[Own][2];  // the sums are of this thread's columns only
-    UNROLL for (int i = 0; i < 2 * Own; ++i) {
-      max[i / 2][i % 2] = -infinity();
-      sum[i / 2][i % 2] = 0;
-    }
     const auto keys = [&](int stage, int left) { return keys_of(k, left, walk.begin, walk.end, stage); };
     const auto values = [&](int stage, int left) { return values_of(v, left, walk.begin, walk.end, stage); };
     const auto load = [&](int stage, int left) {
       keys(stage, left).stage();
       values(stage, left).stage();
     };
-    walk.each_tile(head, load, [&](int stage, int left, int mask) {
-      Sums<64> all_scores[Own];
-      UNROLL for (int own = 0; own < Own; ++own) inner<How>(all_scores[own], queries(own), keys(stage, left));
-      UNROLL for (int own = 0; own < Own; ++own) {
-        Sums<64>& scores = all_scores[own];
-        const Kept kept = Dropout ? walk.kept(head, own, left) : Kept{};
-        finish_products<Staged, Own - 1>(scores);
-        float unit = scale;  // what the scores have yet to be multiplied by
-        if (!kFoldsScale || !(scale > 0) || !walk.sees_all(own, left, mask)) {
-          const Seen seen = walk.seen(own, left, mask);
-          scores.each([&](int half, int column, float& score) {
-            score = seen(half, column)
-                        ? Score::value(source, score * scale, walk.pair(head, walk.row(own, half), left + column))
-                        : -infinity();
-          });
-          unit = 1;
-        }
-        float next[2] = {-infinity(), -infinity()};
-        scores.each([&](int half, int, float score) { next[half] = fmax(next[half], score); });
-        float shrink[2], offset[2];
-        UNROLL for (int half = 0; half < 2; ++half) {
-          UNROLL for (int distance = 1; distance <= 2; ++distance) next[half] =
-              fmax(next[half], __shfl_xor_sync(~0U, next[half], distance));
-          const float earlier = max[own][half];
-          max[own][half] = fmax(earlier, next[half] * unit);
-          next[half] = finite_or_zero(max[own][half]);
-          shrink[half] = coarse_exp(earlier - next[half]);
-          sum[own][half] *= shrink[half];
-          offset[half] = -next[half] * kLog2e;
-        }
-        // With a huge maximum, the offset's rounding error alone would overflow.
-        if (!kFoldsScale || fmax(fabs(next[0]), fabs(next[1])) > 0x1p20F) {
-          scores.each([&](int half, int, float& score) { score = __fmul_rn(score, unit) - next[half]; });
-          unit = 1;
-          offset[0] = offset[1] = 0;
-        }
+    walk.each_tile(head, load,
+                   [&](int stage, int left, int mask) { body(keys(stage, left), values(stage, left), left, mask); });
+  }
+
+  template <class Source>
+  static DEVICE void forward(const Source& source, const Problem& p, Heads<T> q, Heads<T> k, Heads<T> v, Heads<T> out,
+                             float* logsumexp) {
+    const u32 heads = p.heads;
+    const Turn turn(p.batches * heads, strips(p.queries), Listed && !Causal ? 2 : 0);
+    const Walk<Causal, Listed, false> walk(p, turn.unit / heads, turn.rank);
+    const int head = turn.unit % heads;
+    const int kv_head = head / (heads / static_cast<u32>(p.kv_heads));
+    const auto scale = static_cast<float>(p.scale);
+    const Keys queries = keys_of(q.from(walk.batch, head), walk.top, 0, walk.queries, 2);
+    queries.stage();
+
+    Strip<Width, Staged> mixed{};
+    float max[2] = {-infinity(), -infinity()};
+    float sum[2] = {};  // of this thread's columns only
+    each_key_tile(walk, head, kv_head, k, v, [&](const Keys& keys, const Values& values, int left, int mask) {
+      Sums<64> scores;
+      inner<How>(scores, queries, keys);
+      const Kept kept = Dropout ? walk.kept(head, left) : Kept{};
+      finish_products<Staged>(scores);
+      float unit = scale;  // what the scores have yet to be multiplied by
+      if (!kFoldsScale || !(scale > 0) || !walk.sees_all(left, mask)) {
+        const Seen seen = walk.seen(left, mask);
         scores.each([&](int half, int column, float& score) {
-          score = fast_exp2(fma(score, unit * kLog2e, offset[half]));
-          sum[own][half] += score;
-          score *= kept(half, column);
+          score = seen(half, column)
+                      ? Score::value(source, score * scale, walk.pair(head, walk.row(half), left + column))
+                      : -infinity();
         });
-        mixed[own].each([&](int half, int, float& value) { value *= shrink[half]; });
-        mix<How>(mixed[own], scores, values(stage, left));
+        unit = 1;
       }
+      float next[2] = {-infinity(), -infinity()};
+      scores.each([&](int half, int, float score) { next[half] = fmax(next[half], score); });
+      float shrink[2], offset[2];
+      UNROLL for (int half = 0; half < 2; ++half) {
+        UNROLL for (int distance = 1; distance <= 2; ++distance) next[half] =
+            fmax(next[half], __shfl_xor_sync(~0U, next[half], distance));
+        const float earlier = max[half];
+        max[half] = fmax(earlier, next[half] * unit);
+        next[half] = finite_or_zero(max[half]);
+        shrink[half] = coarse_exp(earlier - next[half]);
+        sum[half] *= shrink[half];
+        offset[half] = -next[half] * kLog2e;
+      }
+      // With a huge maximum, the offset's rounding error alone would overflow.
+      if (!kFoldsScale || fmax(fabs(next[0]), fabs(next[1])) > 0x1p20F) {
+        scores.each([&](int half, int, float& score) { score = __fmul_rn(score, unit) - next[half]; });
+        unit = 1;
+        offset[0] = offset[1] = 0;
+      }
+      scores.each([&](int half, int column, float& score) {
+        score = fast_exp2(fma(score, unit * kLog2e, offset[half]));
+        sum[half] += score;
+        score *= kept(half, column);
+      });
+      mixed.each([&](int half, int, float& value) { value *= shrink[half]; });
+      mix<How>(mixed, scores, values);
       finish_products<Staged>(mixed);
     });
 
-    UNROLL for (int own = 0; own < Own; ++own) {
-      float inverse[2];
-      UNROLL for (int half = 0; half < 2; ++half) {
-        float total = sum[own][half];
-        UNROLL for (int distance = 1; distance <= 2; ++distance) total += __shfl_xor_sync(~0U, total, distance);
-        const int i = walk.row(own, half);
-        if (i < p.queries && threadIdx.x % 4 == 0) logsumexp[walk.flat(head, i)] = max[own][half] + log(total);
-        inverse[half] = total == 0 ? 0 : 1 / total;
-      }
-      mixed[own].each([&](int half, int, float& value) { value = inverse[half] == 0 ? 0 : value * inverse[half]; });
-      values_of(out.from(walk.batch, head), walk.top + 64 * own, 0, p.queries, own).write(mixed[own]);
+    float inverse[2];
+    UNROLL for (int half = 0; half < 2; ++half) {
+      UNROLL for (int distance = 1; distance <= 2; ++distance) sum[half] += __shfl_xor_sync(~0U, sum[half], distance);
+      const int i = walk.row(half);
+      if (i < p.queries && threadIdx.x % 4 == 0) logsumexp[walk.flat(head, i)] = max[half] + log(sum[half]);
+      inverse[half] = 1 / sum[half];
     }
+    mixed.each([&](int half, int, float& value) { value = sum[half] == 0 ? 0 : value * inverse[half]; });
+    values_of(out.from(walk.batch, head), walk.top, 0, p.queries, 0).write(mixed);
   }
 
   struct QueryTotals {
@@ -281,11 +276,11 @@ struct Attention {
   // Finishes both products. It turns the first into weights after dropout, and the second, their gradients, into those
   // of the scores. totals(half, column) is of the pair's query.
   template <bool ByKey, class Source, class Totals>
-  static DEVICE void differentiate(const Source& source, const Walk<Causal, Listed, ByKey, 1>& walk, int head,
-                                   int other, int mask, Sums<64>& weights, Sums<64>& gradients, const Totals& totals) {
+  static DEVICE void differentiate(const Source& source, const Walk<Causal, Listed, ByKey>& walk, int head, int other,
+                                   int mask, Sums<64>& weights, Sums<64>& gradients, const Totals& totals) {
     const auto scale = static_cast<float>(walk.p.scale);
-    const Kept kept = Dropout ? walk.kept(head, 0, other) : Kept{};
-    const Seen ruled = Score::kHasRule ? walk.seen(0, other, mask) : Seen{};
+    const Kept kept = Dropout ? walk.kept(head, other) : Kept{};
+    const Seen ruled = Score::kHasRule ? walk.seen(other, mask) : Seen{};
     finish_products<Staged, 1>(weights);
     weights.each([&](int half, int column, float& weight) {
       if (kFoldsScale) weight = fast_exp2(fma(weight, scale * kLog2e, -totals(half, column).logsumexp * kLog2e));
@@ -295,7 +290,7 @@ struct Attention {
         [&](int half, int column, float& weight, float& gradient) {
           if (Score::kHasRule && !ruled(half, column)) return;  // it might look up what is not there
           const auto [logsumexp, delta] = totals(half, column);
-          const Pair pair = walk.pair(head, walk.row(0, half), other + column);
+          const Pair pair = walk.pair(head, walk.row(half), other + column);
           const float score = __fmul_rn(weight, scale);
           const float plain =
               kFoldsScale ? weight : coarse_exp(Score::value(source, score, pair) - finite_or_zero(logsumexp));
@@ -304,8 +299,8 @@ struct Attention {
               Score::template gradient<ByKey>(source, score, pair, plain * (gradient * kept(half, column) - delta));
         },
         gradients);
-    if (walk.sees_all(0, other, mask)) return;
-    const Seen seen = walk.seen(0, other, mask);
+    if (walk.sees_all(other, mask)) return;
+    const Seen seen = walk.seen(other, mask);
     weights.each(
         [&](int half, int column, float& weight, float& gradient) {
           if (!seen(half, column)) weight = gradient = 0;
@@ -323,31 +318,23 @@ struct Attention {
   template <class Source>
   static DEVICE void sum_dq(const Source& source, const Problem& p, const Backward& b, int batch, int head, int kv_head,
                             int rank) {
-    const Walk<Causal, Listed, false, 1> walk(p, batch, rank);
+    const Walk<Causal, Listed, false> walk(p, batch, rank);
     const Keys queries = keys_of(b.q.from(batch, head), walk.top, 0, walk.queries, 2);
     const Values upstream = values_of(b.dout.from(batch, head), walk.top, 0, walk.queries, 2);
     queries.stage();
     upstream.stage();
     QueryTotals totals[2];
     UNROLL for (int half = 0; half < 2; ++half) {
-      const int i = minimum<int>(walk.row(0, half), p.queries - 1);
+      const int i = minimum<int>(walk.row(half), p.queries - 1);
       totals[half] = {b.logsumexp[walk.flat(head, i)], *b.delta.at(batch, head, i)};
     }
-    const Heads<T> k = b.k.from(batch, kv_head);
-    const Heads<T> v = b.v.from(batch, kv_head);
-    const auto keys = [&](int stage, int left) { return keys_of(k, left, walk.begin, walk.end, stage); };
-    const auto values = [&](int stage, int left) { return values_of(v, left, walk.begin, walk.end, stage); };
-    const auto load = [&](int stage, int left) {
-      keys(stage, left).stage();
-      values(stage, left).stage();
-    };
     Strip<Depth, Staged> sums{};
-    walk.each_tile(head, load, [&](int stage, int left, int mask) {
+    each_key_tile(walk, head, kv_head, b.k, b.v, [&](const Keys& keys, const Values& values, int left, int mask) {
       Sums<64> weights, gradients;
-      inner<How>(weights, queries, keys(stage, left));
-      inner<How>(gradients, upstream, values(stage, left));
+      inner<How>(weights, queries, keys);
+      inner<How>(gradients, upstream, values);
       differentiate(source, walk, head, left, mask, weights, gradients, [&](int half, int) { return totals[half]; });
-      mix<How>(sums, gradients, keys(stage, left));
+      mix<How>(sums, gradients, keys);
       finish_products<Staged>(sums);
     });
     sums.each([&](int, int, float& value) { value *= static_cast<float>(p.scale); });
@@ -357,7 +344,7 @@ struct Attention {
   template <class Source>
   static DEVICE void sum_dk_and_dv(const Source& source, const Problem& p, const Backward& b, int batch, int kv_head,
                                    int group, int rank) {
-    const Walk<Causal, Listed, true, 1> walk(p, batch, rank);
+    const Walk<Causal, Listed, true> walk(p, batch, rank);
     const Keys keys = keys_of(b.k.from(batch, kv_head), walk.top, walk.begin, walk.end, 2);
     const Values values = values_of(b.v.from(batch, kv_head), walk.top, walk.begin, walk.end, 2);
     keys.stage();

@@ -24,7 +24,7 @@ DEVICE Quad<T> fetch_seen(const Sliding& window, const T* images, const Look& fr
   return quad;
 }
 
-// `filters` is (group, tap, channel read, result's channel).
+// `filters` is (group, result's channel, tap, channel read).
 template <Math How, int Split, bool Aligned, int Groups, int Depth, int Width, class Sliding, class T>
 DEVICE void convolve(const Sliding& window, const T* images, const T* filters, const T* bias, bool biased, T* out,
                      i64 pixels) {
@@ -49,7 +49,8 @@ DEVICE void convolve(const Sliding& window, const T* images, const T* filters, c
     };
   };
   multiply<How, Split>(
-      seen, matrix_operand<false, kEven>(filters + i64{group} * Width * kLength, Width, left, Width, kLength), kLength,
+      seen, matrix_operand < true,
+      Aligned && kLength % 4 == 0 > (filters + i64{group} * Width * kLength, kLength, left, Width, kLength), kLength,
       [&](int row, int column, float(&values)[4]) {
         const int count = top + row < pixels ? quad_count<kEven>(left + column, Width) : 0;
         const int channel = group * Width + left + column;
@@ -72,7 +73,7 @@ DEVICE void convolve_thin(const Sliding& window, const T* images, const T* filte
     const i64 seen = window.reach(pixel, tap);
     for (int c = 0; seen >= 0 && c < Depth; ++c) {
       sum += widen(images[(seen * Groups + channel / Width) * Depth + c]) *
-             widen(filters[((i64{channel / Width} * Sliding::kTaps + tap) * Depth + c) * Width + channel % Width]);
+             widen(filters[(i64{channel} * Sliding::kTaps + tap) * Depth + c]);
     }
   }
   out[i] = narrow<T>(sum);

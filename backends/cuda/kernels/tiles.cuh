@@ -227,10 +227,7 @@ template <int Width>
 DEVICE void pin(Strip<Width, true>& strip) {
   UNROLL for (auto& part : strip.parts) pin(part);
 }
-template <class Result, int Count>
-DEVICE void pin(Result (&results)[Count]) {
-  UNROLL for (auto& result : results) pin(result);
-}
+
 #endif
 
 // Waits for all products but the `Later` that were started last.

@@ -60,8 +60,7 @@ class CudaGraph : public Graph {
  public:
   CudaGraph(cudaGraph_t graph, const StreamOf& stream_of) : stream_of_(stream_of) {
     cudaGraphExec_t made = nullptr;
-    HEDDLE_CUDA(cudaGraphInstantiateWithFlags, &made, graph,
-                knob("PRIO", 1) ? cudaGraphInstantiateFlagUseNodePriority : 0);
+    HEDDLE_CUDA(cudaGraphInstantiateWithFlags, &made, graph, 0);
     graph_.reset(made);
   }
 
@@ -82,7 +81,7 @@ class NvidiaDriver : public Driver {
     select();
     for (Lane lane = 0; lane < kFirstBranch + kBranches; ++lane) {
       cudaStream_t made = nullptr;
-      HEDDLE_CUDA(cudaStreamCreateWithPriority, &made, cudaStreamNonBlocking, lane == kFirstBranch ? -1 : 0);
+      HEDDLE_CUDA(cudaStreamCreateWithFlags, &made, cudaStreamNonBlocking);
       streams_.emplace_back(made, cudaStreamDestroy);
     }
   }
@@ -163,7 +162,7 @@ class NvidiaDriver : public Driver {
         static_cast<unsigned>(grid.shared_bytes),
         stream_of_(lane),
         &starts_early,
-        capability_ >= 90 && knob("PDL", 1) && (lane <= kFirstBranch || knob("PDL", 1) > 1) ? 1U : 0U};
+        capability_ >= 90 && (grid.resident == 0 || grid.blocks * grid.threads <= knob("EARLY", 1 << 30)) ? 1U : 0U};
     if (grid.shared_bytes >= kSharedUnasked)
       HEDDLE_DRIVER(cuFuncSetAttribute, kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, grid.shared_bytes);
     std::array<void*, 1> arguments{const_cast<int64_t*>(parameters.data())};
