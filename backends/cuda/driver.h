@@ -13,8 +13,6 @@
 
 namespace heddle::cuda {
 
-inline int64_t knob(const char* name, int64_t usual) { return getenv(name) ? atol(getenv(name)) : usual; }  // TUNING
-
 // A CUDA stream. Work on one lane runs in order, and later than the call that gave it.
 using Lane = int;
 constexpr Lane kMainLane = 0;

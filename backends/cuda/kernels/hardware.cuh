@@ -5,8 +5,7 @@
 // one's results, and lets the next one start.
 DEVICE void follow_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (gridDim.x * blockDim.x <= TRIGGER) asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 

@@ -59,7 +59,7 @@ class Compiler {
     int minor = 0;
     HEDDLE_NVRTC(nvrtcVersion, &major, &minor);
     key_ = message("NVRTC {}.{} {}", major, minor, architecture_);
-    if (getenv("TRIGGER")) key_ += getenv("TRIGGER");  // TUNING
+
     for (const Header& header : kHeaders) {
       names_.push_back(header.name);
       texts_.push_back(header.text);
@@ -96,8 +96,7 @@ class Compiler {
       check(get(program, bytes.data()), "NVRTC");
       return bytes;
     };
-    const std::string tr = message("-DTRIGGER={}", getenv("TRIGGER") ? getenv("TRIGGER") : "2000000000");  // TUNING
-    const std::array options{architecture_.c_str(), "--std=c++17", "-default-device", tr.c_str()};
+    const std::array options{architecture_.c_str(), "--std=c++17", "-default-device"};
     if (HEDDLE_FIND(library(), nvrtcCompileProgram)(program, options.size(), options.data()) != NVRTC_SUCCESS) {
       const std::string log =
           fetch(HEDDLE_FIND(library(), nvrtcGetProgramLogSize), HEDDLE_FIND(library(), nvrtcGetProgramLog));

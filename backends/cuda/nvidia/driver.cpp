@@ -152,17 +152,16 @@ class NvidiaDriver : public Driver {
     // See follow_earlier_kernels in kernels/hardware.cuh.
     CUlaunchAttribute starts_early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
     starts_early.value.programmaticStreamSerializationAllowed = 1;
-    const CUlaunchConfig config{
-        static_cast<unsigned>(grid.blocks),
-        1,
-        1,
-        static_cast<unsigned>(grid.threads),
-        1,
-        1,
-        static_cast<unsigned>(grid.shared_bytes),
-        stream_of_(lane),
-        &starts_early,
-        capability_ >= 90 && (grid.resident == 0 || grid.blocks * grid.threads <= knob("EARLY", 1 << 30)) ? 1U : 0U};
+    const CUlaunchConfig config{static_cast<unsigned>(grid.blocks),
+                                1,
+                                1,
+                                static_cast<unsigned>(grid.threads),
+                                1,
+                                1,
+                                static_cast<unsigned>(grid.shared_bytes),
+                                stream_of_(lane),
+                                &starts_early,
+                                capability_ >= 90 ? 1U : 0U};
     if (grid.shared_bytes >= kSharedUnasked)
       HEDDLE_DRIVER(cuFuncSetAttribute, kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, grid.shared_bytes);
     std::array<void*, 1> arguments{const_cast<int64_t*>(parameters.data())};
