@@ -6,7 +6,7 @@ set_target_properties(heddle PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS heddle EXPORT heddle)
 install(EXPORT heddle NAMESPACE heddle:: FILE heddle-targets.cmake DESTINATION ${package_folder})
 install(DIRECTORY tensor autograd nn DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/heddle FILES_MATCHING PATTERN *.h
-        REGEX "/(tensor/check|nn/attention/tools)\\.h$" EXCLUDE) # the library's own, which need fmt
+        REGEX "/(tensor/check|nn/attention/(compressor|tools))\\.h$" EXCLUDE) # the library's own, which need fmt
 install(FILES heddle.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/heddle)
 install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 

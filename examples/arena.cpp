@@ -103,17 +103,21 @@ train::Bubble contest(const Entrant& entrant, const Task& task, const Settings& 
   optim::AdamW optimizer(model.parameters(), {.lr = flags.lr.value_or(0.006), .betas = {0.9, 0.98}});
   optimizer.set_schedule(optim::cosine_decay(steps, {.warmup = steps / 20}));
 
-  synchronize();
-  const double start = now();
+  const int64_t untimed = std::min<int64_t>(steps / 2, 10);  // a GPU compiles its kernels in these
+  double start = now();
   train::Progress progress(entrant.name, steps);
   for (int64_t step = 0; step < steps; ++step, progress.advance()) {
+    if (step == untimed) {
+      synchronize();
+      start = now();
+    }
     const Task::Batch batch = draw(step, false);
     cross_entropy(model(batch), batch.targets.flatten()).backward();
     optimizer.step();
   }
   const double memory = megabytes();
   synchronize();
-  const double speed = static_cast<double>(steps) / (now() - start);
+  const double speed = static_cast<double>(steps - untimed) / (now() - start);
 
   const NoGrad no_grad;
   model.eval();

@@ -141,16 +141,19 @@ plan::Work Executable::work_of(const Bound& bound) const {
     for (const Operand& output : launch->outputs) written.insert(output.buffer);
   }
   plan::Work work{.can_fault = task.can_fault, .assigns = task.launches[0]->assigns()};
-  for (const auto* words : {&bound.step->words, &bound.step->table}) {
-    for (const Word& word : *words) {
-      if (word.from == Word::From::scratch)
-        work.accesses.push_back({bound.scratch, bound.scratch + task.scratch_bytes, true});
-      if (word.from != Word::From::buffer) continue;
-      const int64_t place = plan_.places[word.index];
-      const int64_t start = place >= 0 ? place : -1 - word.index;
-      work.accesses.push_back(
-          {start, start + (place >= 0 ? plan_.buffers[word.index].bytes : 1), written.contains(word.index)});
+  std::vector<Word> words = bound.step->words;
+  words.insert(words.end(), bound.step->table.begin(), bound.step->table.end());
+  for (const Step::Slot& slot : bound.step->slots) words.push_back(slot.place);
+  for (const Word& word : words) {
+    if (word.from == Word::From::scratch) {
+      const auto [start, end] = task.piece(word.index);
+      work.accesses.push_back({bound.scratch + start, bound.scratch + end, true});
     }
+    if (word.from != Word::From::buffer) continue;
+    const int64_t place = plan_.places[word.index];
+    const int64_t start = place >= 0 ? place : -1 - word.index;
+    work.accesses.push_back(
+        {start, start + (place >= 0 ? plan_.buffers[word.index].bytes : 1), written.contains(word.index)});
   }
   return work;
 }

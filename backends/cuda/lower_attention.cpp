@@ -60,9 +60,11 @@ void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
                   .shared_bytes = forward ? 2 * slot_bytes + keys_bytes : 3 * slot_bytes + 1024,
                   .resident = lean ? (forward ? 4 : 3) : 2};
 
+  const bool many_draws = attention.dropout && q[0] * q[1] * q[2] > UINT32_MAX / k[2];
   const std::string start =
-      message("Attention<{}, {}, {}, {}, {}, {}, {}, Score, {}>", math_for(in[0].dtype, attention.tf32), staged, q[3],
-              in[2].shape()[3], attention.causal, listed, attention.dropout, element_type(in[0].dtype));
+      message("Attention<{}, {}, {}, {}, {}, {}, {}, {}, Score, {}>", math_for(in[0].dtype, attention.tf32), staged,
+              q[3], in[2].shape()[3], attention.causal, listed, attention.dropout, many_draws ? "u64" : "u32",
+              element_type(in[0].dtype));
   const std::string score = generate_score(attention, launch, arguments);
   const std::string read = arguments.list(heads(in[0]), heads(in[1]), heads(in[2]));
   std::string call;

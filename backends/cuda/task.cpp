@@ -78,7 +78,7 @@ Word Task::word_for(const Address& address) const {
   const auto& [buffer, offset, dtype, layout] = address.operand;
   const int64_t skipped = address.skip * size_of(dtype);
   if (buffer == Operand::kCounting) return {.from = Word::From::offset, .index = offset, .constant = address.skip};
-  if (buffer == kScratch) return {.from = Word::From::scratch, .constant = pieces_[offset] + skipped};
+  if (buffer == kScratch) return {.from = Word::From::scratch, .index = offset, .constant = pieces_[offset] + skipped};
   return {Word::From::buffer, buffer, offset, size_of(dtype), skipped};
 }
 

@@ -18,7 +18,7 @@ constexpr int kScratch = -2;
 struct Word {
   enum class From : std::uint8_t { constant, buffer, scratch, offset, scalar, table };
   From from = From::constant;
-  int index = 0;         // of the buffer, the offset or the scalar
+  int index = 0;         // of the buffer, the piece of scratch, the offset or the scalar
   int offset = 0;        // of a buffer's operand: indexes the batch's offsets,
   int64_t element = 0;   // which count elements of this many bytes
   int64_t constant = 0;  // added
@@ -111,6 +111,10 @@ class Task {
   // Dense memory that lasts until the task ends.
   Operand scratch(const Shape& shape, DType dtype);
   Word word_for(const Address& address) const;
+  // Where a piece of scratch starts and ends.
+  std::pair<int64_t, int64_t> piece(int number) const {
+    return {pieces_[number], number + 1 < std::ssize(pieces_) ? pieces_[number + 1] : scratch_bytes};
+  }
 
   // `call` is a statement that uses the arguments, and `definitions` stand before the kernel. `file` is in kernels/.
   Step& add_kernel(const char* file, const std::string& call, Arguments arguments, Grid grid,

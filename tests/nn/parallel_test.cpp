@@ -1,4 +1,6 @@
 // Data-parallel training, with threads as the ranks. tests/examples/parallel.sh does it with MPI.
+#include <heddle/tensor/launch.h>
+
 #include <barrier>
 #include <cstring>
 #include <future>
@@ -43,9 +45,9 @@ struct ThreadGroup : Group {
 
 // Every other rank is this one's twin.
 struct Twins : Group {
-  Twins() { size = 2; }
+  explicit Twins(int ranks = 2) { size = ranks; }
   void sum(const void* values, void* sums, int64_t count, DType dtype) override {
-    for (int64_t i = 0; i < count; ++i) Scalar(2 * Scalar::load(values, dtype, i).real()).store(sums, dtype, i);
+    for (int64_t i = 0; i < count; ++i) Scalar(size * Scalar::load(values, dtype, i).real()).store(sums, dtype, i);
   }
   void broadcast(void* /*data*/, int64_t /*bytes*/) override {}
 };
@@ -85,8 +87,9 @@ TEST_CASE("ranks train as one process does on the whole batch", "[parallel]") {
   for (int rank = 1; rank < kRanks; ++rank) CHECK(matches(ranks[rank].get(), first, kSameBits));
 }
 
-TEST_CASE("each device sums gradients within its plan", "[parallel]") {
-  everywhere([](Device device) {
+TEST_CASE("gradients are summed within the plan", "[parallel]") {
+  // On a real GPU, NCCL would wait for the twin.
+  for (const Device device : device_name() == "cuda" ? std::vector{Device::cpu()} : all_devices()) {
     const nn::Linear model(1, 1, {.bias = false});
     model.weight.assign(0);
     model.to(device);
@@ -98,7 +101,17 @@ TEST_CASE("each device sums gradients within its plan", "[parallel]") {
       optimizer.step();
     }
     CHECK(holds(model.weight, {-6}));
-  });
+  }
+}
+
+TEST_CASE("a sum over one rank is that rank's values", "[parallel]") {
+  const auto group = std::make_shared<Twins>(1);
+  for (const Device device : devices_under_test()) {
+    const Tensor x = tensor({1.0, 2.0, 3.0}, device) * 2;
+    const Tensor sum = Tensor::allocate(x.shape(), x.options());
+    enqueue("sum", kind::AllReduce{group}, {x}, {sum});
+    CHECK(holds(sum + 1, {3, 5, 7}));
+  }
 }
 
 }  // namespace heddle::test

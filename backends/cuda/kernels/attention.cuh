@@ -144,14 +144,15 @@ struct Walk {
   }
 
   // Which pairs survive dropout. It draws for none past the ends, which is most of a short sequence's tile.
+  template <class Counter>
   DEVICE Kept kept(int head, int other) const {
     const auto rate = static_cast<float>(p.rate);
     const auto least = static_cast<u32>(ceil(rate * 0x1p24F));
     const bool has_rows = top + static_cast<int>(threadIdx.x / 32 * 16) < (ByKey ? end : queries);
     const int groups = has_rows ? minimum(((ByKey ? queries : end) - other + 7) / 8, 8) : 0;
-    const i64 down = ByKey ? 1 : p.room;
-    const i64 across = ByKey ? p.room : 1;
-    i64 counter = flat(head, 0) * p.room + row(0) * down + (other + Sums<64>::column(0)) * across;
+    const Counter down = ByKey ? 1 : p.room;
+    const Counter across = ByKey ? p.room : 1;
+    Counter counter = flat(head, 0) * p.room + row(0) * down + (other + Sums<64>::column(0)) * across;
     u32 bits = 0;
     _Pragma("unroll 2") for (int n = 0; n < groups; ++n, counter += 8 * across) {
       u32 four = 0;
@@ -166,7 +167,9 @@ struct Walk {
   int batch, begin, end, queries, shift, top;
 };
 
-template <Math How, bool Staged, int Depth, int Width, bool Causal, bool Listed, bool Dropout, class Score, class T>
+// A Counter can number all the pairs.
+template <Math How, bool Staged, int Depth, int Width, bool Causal, bool Listed, bool Dropout, class Counter,
+          class Score, class T>
 struct Attention {
   using Keys = Tile<Depth, Staged, T>;
   using Values = Tile<Width, Staged, T>;
@@ -217,7 +220,7 @@ struct Attention {
     each_key_tile(walk, head, kv_head, k, v, [&](const Keys& keys, const Values& values, int left, int mask) {
       Sums<64> scores;
       inner<How>(scores, queries, keys);
-      const Kept kept = Dropout ? walk.kept(head, left) : Kept{};
+      const Kept kept = Dropout ? walk.template kept<Counter>(head, left) : Kept{};
       finish_products<Staged>(scores);
       float unit = scale;  // what the scores have yet to be multiplied by
       if (!kFoldsScale || !(scale > 0) || !walk.sees_all(left, mask)) {
@@ -279,7 +282,7 @@ struct Attention {
   static DEVICE void differentiate(const Source& source, const Walk<Causal, Listed, ByKey>& walk, int head, int other,
                                    int mask, Sums<64>& weights, Sums<64>& gradients, const Totals& totals) {
     const auto scale = static_cast<float>(walk.p.scale);
-    const Kept kept = Dropout ? walk.kept(head, other) : Kept{};
+    const Kept kept = Dropout ? walk.template kept<Counter>(head, other) : Kept{};
     const Seen ruled = Score::kHasRule ? walk.seen(other, mask) : Seen{};
     finish_products<Staged, 1>(weights);
     weights.each([&](int half, int column, float& weight) {

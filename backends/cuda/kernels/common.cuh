@@ -247,7 +247,7 @@ struct Parameters {
   using Given = Arguments<Parameters<words, sizes>>;                                                      \
   DEVICE void body(const Given& p);                                                                       \
   extern "C" __global__ void __launch_bounds__(threads, resident) name(const __grid_constant__ Given p) { \
-    follow_earlier_kernels();                                                                             \
+    follow_earlier_kernels(resident > 0 && gridDim.x > 32768 / threads);                                  \
     body(p);                                                                                              \
   }                                                                                                       \
   DEVICE void body(const Given& p)

@@ -24,6 +24,18 @@ DEVICE Quad<T> fetch_seen(const Sliding& window, const T* images, const Look& fr
   return quad;
 }
 
+// Rows of `depth` elements become rows of whole quads.
+template <class T, int Rank>
+DEVICE void pad_rows(const T* from, const Layout<Rank>& layout, T* to, i64 rows, i64 depth, const Divisor& quads) {
+  i64 row = thread_number();
+  const i64 first = 4 * quads.take_from(row);
+  if (row >= rows) return;
+  Quad<T> quad{};
+  UNROLL for (int k = 0; k < 4; ++k)
+      quad.put(k, first + k < depth ? from[layout.offset(row * depth + first + k)] : T{});
+  reinterpret_cast<Quad<T>*>(to)[thread_number()] = quad;
+}
+
 // `filters` is (group, result's channel, tap, channel read).
 template <Math How, int Split, bool Aligned, int Groups, int Depth, int Width, class Sliding, class T>
 DEVICE void convolve(const Sliding& window, const T* images, const T* filters, const T* bias, bool biased, T* out,
@@ -115,7 +127,7 @@ DEVICE void filter_gradient(const Sliding& window, const T* images, const T* dy,
 
 // Sums the parts, eight threads to an element, and writes them in PyTorch's order.
 template <int Taps, int Groups, int Depth, int Width, class T>
-DEVICE void finish_filter_gradient(const float* partial, T* dweight, T* dbias, i64 parts) {
+DEVICE void finish_filter_gradient(const float* partial, T* dweight, T* dbias, i64 parts, i64 unpadded) {
   constexpr i64 kRows = Taps * Depth + 1;
   const i64 size = Groups * kRows * Width;
   const i64 i = thread_number() / 8;
@@ -128,6 +140,6 @@ DEVICE void finish_filter_gradient(const float* partial, T* dweight, T* dbias, i
   const i64 filter = i / Width / kRows * Width + i % Width;
   if (row == kRows - 1)
     dbias[filter] = narrow<T>(sum);
-  else
-    dweight[(filter * Depth + row % Depth) * Taps + row / Depth] = narrow<T>(sum);
+  else if (row % Depth < unpadded)
+    dweight[(filter * unpadded + row % Depth) * Taps + row / Depth] = narrow<T>(sum);
 }

@@ -2,10 +2,12 @@
 #pragma once
 
 // Kernels may start before the one in front has ended, which hides the time that starting takes. This waits for that
-// one's results, and lets the next one start.
-DEVICE void follow_earlier_kernels() {
+// one's results, and lets the next one start. Behind a kernel that `fills` the GPU, the next one's blocks would crowd
+// onto the first processors to finish.
+DEVICE void follow_earlier_kernels([[maybe_unused]] bool fills) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (!fills) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
