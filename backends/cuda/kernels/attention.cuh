@@ -225,7 +225,7 @@ struct Attention {
       float unit = scale;  // what the scores have yet to be multiplied by
       if (!kFoldsScale || !(scale > 0) || !walk.sees_all(left, mask)) {
         const Seen seen = walk.seen(left, mask);
-        scores.each([&](int half, int column, float& score) {
+        scores.template each_looped<Score::kHasRule>([&](int half, int column, float& score) {
           score = seen(half, column)
                       ? Score::value(source, score * scale, walk.pair(head, walk.row(half), left + column))
                       : -infinity();
@@ -289,7 +289,7 @@ struct Attention {
       if (kFoldsScale) weight = fast_exp2(fma(weight, scale * kLog2e, -totals(half, column).logsumexp * kLog2e));
     });
     finish_products<Staged>(gradients);
-    weights.each(
+    weights.template each_looped<Score::kHasRule>(
         [&](int half, int column, float& weight, float& gradient) {
           if (Score::kHasRule && !ruled(half, column)) return;  // it might look up what is not there
           const auto [logsumexp, delta] = totals(half, column);

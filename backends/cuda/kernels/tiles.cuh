@@ -25,7 +25,7 @@ DEVICE Heads<T> heads(T* data, i64 batch, i64 head, i64 row) {
 // 64 rows of a result that is `Width` wide.
 template <int Width, bool Staged>
 struct Strip {
-  static constexpr int kColumns = Width <= 32 && !Staged ? 32 : 64;
+  static constexpr int kColumns = Staged || Width > 32 ? 64 : (Width > 8 ? 32 : 8);
   static constexpr int kParts = (Width + kColumns - 1) / kColumns;
   Sums<kColumns> parts[kParts];
 
@@ -57,9 +57,20 @@ struct Tile {
   DEVICE bool has(int row) const { return top + row >= first && top + row < last; }
   DEVICE T* at(int row, int column) const { return head + column + i64{top + row} * stride; }
 
-  DEVICE void fetch(int row, int column, float (&values)[4]) const {
-    const Quad<T> quad = load_quad(at(row, column), has(row) ? quad_count(column, columns) : 0);
-    UNROLL for (int k = 0; k < 4; ++k) values[k] = quad[k];
+  // Starts to copy `count` columns from `left` on. They have arrived after finish_copies.
+  DEVICE void copy_to(Slab& to, int left, int count) const {
+    const bool even = kSame<T, float> && columns % 4 == 0 && (reinterpret_cast<u64>(head) | 4 * stride) % 16 == 0;
+    _Pragma("unroll 1") for (int i = threadIdx.x * (even ? 4 : 1); i < 64 * count; i += kTileThreads * (even ? 4 : 1)) {
+      float* place = &to.rows[i / count][i % count];
+      const T* from = at(i / count, left + i % count);
+      const bool exists = has(i / count) && left + i % count < columns;
+      if constexpr (!kSame<T, float>)
+        *place = exists ? widen(*from) : 0;
+      else if (even)
+        start_copy<16>(place, from, exists);
+      else
+        start_copy<4>(place, from, exists);
+    }
   }
 
   // Calls body(shared, global, exists) for each of a thread's pieces.
@@ -154,17 +165,28 @@ DEVICE void inner(Sums<64>& sums, const Tile<Width, Staged, T>& a, const Tile<Wi
   if constexpr (Staged) {
     multiply_panels<Width, false, false, false>(sums, a.memory, b.memory);
   } else {
+    constexpr int kStep = Strip<Width, false>::kColumns;
     sums.clear();
-    multiply_tile<How, true>(
-        sums, 0, Width, [&](int k, int line, int along, float(&values)[4]) { a.fetch(line, k + along, values); },
-        [&](int k, int line, int along, float(&values)[4]) { b.fetch(line, k + along, values); });
+    _Pragma("unroll 1") for (int left = 0; left < Width; left += kStep) {
+      __syncthreads();
+      a.copy_to(slab(0), left, kStep);
+      b.copy_to(slab(1), left, kStep);
+      finish_copies();
+      multiply_slabs<How, false, false>(sums, minimum(Width - left, kStep));
+    }
   }
 }
 
-constexpr int kSquarePitch = 65;
-DEVICE float* square_memory() {
-  __shared__ float memory[64 * kSquarePitch];
-  return memory;
+// Adds the first slab, which the caller has just filled, times a tile.
+template <Math How, bool Across, int Width, class T>
+DEVICE void add_slab_times(Strip<Width, false>& strip, const Tile<Width, false, T>& rows) {
+  constexpr int kColumns = Strip<Width, false>::kColumns;
+  UNROLL for (int part = 0; part < Strip<Width, false>::kParts; ++part) {
+    if (part > 0) __syncthreads();
+    rows.copy_to(slab(1), part * kColumns, kColumns);
+    finish_copies();
+    multiply_slabs<How, Across, true>(strip.parts[part], minimum(rows.last - rows.top, 64));
+  }
 }
 
 template <Math How, int Width, bool Staged, class T>
@@ -186,38 +208,22 @@ DEVICE void mix(Strip<Width, Staged>& strip, Sums<64>& weights, const Tile<Width
         multiply_panel<true>(strip.parts[i / 4], packed[i % 4], rows.memory + i / 4 * kPanelBytes, i % 4 * 16);
 #endif
   } else {
-    float* square = square_memory();
     __syncthreads();
-    weights.each([&](int half, int column, float value) {
-      square[weights.row(half) * kSquarePitch + column] = widen(narrow<T>(value));
-    });
-    __syncthreads();
-    UNROLL for (int part = 0; part < Strip<Width, Staged>::kParts; ++part) {
-      multiply_tile<How, false>(
-          strip.parts[part], 0, 64,
-          [&](int k, int line, int along, float(&values)[4]) {
-            UNROLL for (int i = 0; i < 4; ++i) values[i] = square[(along + i) * kSquarePitch + k + line];
-          },
-          [&](int k, int line, int along, float(&values)[4]) {
-            rows.fetch(k + line, part * Strip<Width, Staged>::kColumns + along, values);
-          });
-    }
+    weights.each(
+        [&](int half, int column, float value) { slab(0).rows[weights.row(half)][column] = widen(narrow<T>(value)); });
+    add_slab_times<How, false>(strip, rows);
   }
 }
 
 template <Math How, int Width, bool Staged, class T>
 DEVICE void outer(Strip<Width, Staged>& strip, const Tile<64, Staged, T>& a, const Tile<Width, Staged, T>& b) {
-  UNROLL for (int part = 0; part < Strip<Width, Staged>::kParts; ++part) {
-    if constexpr (Staged) {
-      multiply_panels<64, true, true, true>(strip.parts[part], a.memory, b.memory + part * kPanelBytes);
-    } else {
-      multiply_tile<How, false>(
-          strip.parts[part], 0, 64,
-          [&](int k, int line, int along, float(&values)[4]) { a.fetch(k + line, along, values); },
-          [&](int k, int line, int along, float(&values)[4]) {
-            b.fetch(k + line, part * Strip<Width, Staged>::kColumns + along, values);
-          });
-    }
+  if constexpr (Staged) {
+    UNROLL for (int part = 0; part < Strip<Width, Staged>::kParts; ++part)
+        multiply_panels<64, true, true, true>(strip.parts[part], a.memory, b.memory + part * kPanelBytes);
+  } else {
+    __syncthreads();
+    a.copy_to(slab(0), 0, 64);
+    add_slab_times<How, true>(strip, b);
   }
 }
 
