@@ -1,7 +1,6 @@
 // Tiled attention (Dao et al., 2022). A block owns a tile of rows, and walks through the other side's tiles that it
-// meets. Forward it owns queries. Backward, some blocks own queries and sum dq, and others own keys
-// and sum dk and dv. That computes the scores twice, but needs no atomics. Scores live in registers, a row for each
-// owned row.
+// meets. Forward it owns queries. Backward, some blocks own queries and sum dq, and others own keys and sum dk and dv.
+// That computes the scores twice, but needs no atomics. Scores live in registers, a row for each owned row.
 #pragma once
 
 #include "map.cuh"

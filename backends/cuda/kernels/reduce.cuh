@@ -59,8 +59,8 @@ struct Tiling {
 
 // A Reader has load(p, i, count), and then fold(p, i, count, place, step, totals), where the elements' places are
 // place + k step. With one chunk the results go to `out`, and otherwise the totals go to `partial`, as (outer, chunks,
-// inner).
-// A thread reads `Width` elements at once, 1 or 4: along the length in `Rows`, where inner is 1, and otherwise across.
+// inner). A thread reads `Width` elements at once, 1 or 4: along the length in `Rows`, where inner is 1, and otherwise
+// across.
 template <class Reader, int Quads, bool Rows, int Width, class Source, class Sum, class Out>
 DEVICE void fold(const Source& p, const Tiling& t, Sum* partial, Out* out) {
   const i64 inner = Rows ? 1 : t.inner;
