@@ -183,19 +183,32 @@ class Grouper {
 
 void drop_copies(std::vector<Launch>& launches, std::span<const Buffer> buffers) {
   const Uses uses(launches, buffers.size());
-  std::vector<Operand*> results(buffers.size());  // of attention, whose strides are free
+  struct Result {
+    Operand* operand = nullptr;
+    const Launch* launch = nullptr;
+  };
+  std::vector<Result> results(buffers.size());  // of attention, whose strides are free
+  std::vector<const Launch*> last_use(buffers.size(), launches.data());
   for (Launch& launch : launches) {
     if (std::holds_alternative<kind::Attention>(launch.kind) && launch.outputs.size() >= 3) {
-      for (Operand& output : std::span(launch.outputs).first(3)) results[output.buffer] = &output;
+      for (Operand& output : std::span(launch.outputs).first(3)) results[output.buffer] = {&output, &launch};
     }
-    if (launch.inputs.size() != 1 || !converts(launch, launch.inputs[0].dtype, launch.inputs[0].dtype)) continue;
-    const int buffer = launch.inputs[0].buffer;
-    if (buffer == Operand::kCounting || results[buffer] == nullptr || buffers[buffer].held || uses.reads[buffer] > 1 ||
-        uses.writes[buffer] > 1)
-      continue;
-    if (const std::optional<Operand> place = destination(*results[buffer], launch, buffers)) {
-      *results[buffer] = *place;
-      launch.outputs.clear();
+    const int buffer = launch.inputs.size() == 1 ? launch.inputs[0].buffer : Operand::kCounting;
+    // The target must lie untouched in between. A slice's gradient, say, is copied over zeros.
+    if (buffer != Operand::kCounting && results[buffer].operand != nullptr && !buffers[buffer].held &&
+        uses.reads[buffer] == 1 && uses.writes[buffer] == 1 &&
+        converts(launch, launch.inputs[0].dtype, launch.inputs[0].dtype) &&
+        last_use[launch.outputs[0].buffer] <= results[buffer].launch) {
+      if (const std::optional<Operand> place = destination(*results[buffer].operand, launch, buffers)) {
+        *results[buffer].operand = *place;
+        last_use[place->buffer] = results[buffer].launch;
+        launch.outputs.clear();
+      }
+    }
+    for (const auto* operands : {&launch.inputs, &launch.outputs}) {
+      for (const Operand& operand : *operands) {
+        if (operand.buffer != Operand::kCounting) last_use[operand.buffer] = &launch;
+      }
     }
   }
   std::erase_if(launches, [](const Launch& launch) { return launch.outputs.empty(); });

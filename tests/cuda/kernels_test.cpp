@@ -175,6 +175,11 @@ TEST_CASE("attention writes its gradients into the tensor that q, k and v were c
   }
 }
 
+TEST_CASE("attention's gradient for a slice is not lost under the zeros around it", "[device][faults]") {
+  check_against_cpu({{1, 2, 9, 4}, {1, 2, 5, 4}},
+                    [](const Tensors& x) { return scaled_dot_product_attention(x[1], x[0].narrow(2, 0, 5), x[1]); });
+}
+
 TEST_CASE("a log-softmax joins its loss, unless something else reads it", "[device]") {
   const auto loss = [](const Tensor& y) {
     return nll_loss(y, tensor({0, 4, -100}, y.device()), {.label_smoothing = 0.1});

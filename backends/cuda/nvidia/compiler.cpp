@@ -51,9 +51,8 @@ class Compiler {
     for (const int architecture : known)
       nearest = architecture <= capability ? std::max(nearest, architecture) : nearest;
     machine_code_ = nearest == capability;
-    architecture_ =
-        message("--gpu-architecture={}_{}{}", machine_code_ ? "sm" : "compute", nearest,
-                capability == 90 && !getenv("NOWG") ? "a" : "");  // with the instructions that only Hopper has
+    architecture_ = message("--gpu-architecture={}_{}{}", machine_code_ ? "sm" : "compute", nearest,
+                            capability == 90 ? "a" : "");  // with the instructions that only Hopper has
 
     int major = 0;
     int minor = 0;
