@@ -12,7 +12,6 @@ namespace heddle::cuda {
 namespace {
 
 constexpr int kRunsBeforeGraph = 3;  // by then most of the words that change have changed
-
 constexpr size_t kMaxGraphs = 4;
 constexpr size_t kWordsAtOnce = 250;  // with their places they fill the 4 KiB that a kernel's arguments may have
 constexpr int64_t kScratchRingBytes = int64_t{128} << 20;
@@ -29,8 +28,7 @@ const std::string& write_words_source() {
   return source;
 }
 
-// A graph saves the host's time, but the GPU takes longer to start one than a kernel. With long kernels only that
-// shows.
+// A graph saves the host's time, which long kernels hide anyway, and the GPU is slower to start one than a kernel.
 size_t min_steps_for_graph(const plan::Plan& plan) {
   const auto is_large = [](const Buffer& buffer) { return buffer.bytes >= int64_t{16} << 20; };
   return std::any_of(plan.buffers.begin(), plan.buffers.end(), is_large) ? 8 : 3;

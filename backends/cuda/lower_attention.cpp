@@ -41,7 +41,6 @@ void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
   const auto scalar = [&](int slot, DType dtype) { return arguments.scalar(launch.first_scalar + slot, dtype); };
   const bool listed = attention.listed_heads > 0;
   const bool forward = attention.pass == kind::Pass::forward;
-
   const std::string problem =
       arguments.list(q[0], q[1], k[1], q[2], k[2], attention.listed_samples, attention.listed_heads,
                      extra(attention.bounds, attention.bounds_at()), extra(listed, attention.tiles_at()),
@@ -51,7 +50,7 @@ void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
   const int64_t widest = std::max(q[3], in[2].shape()[3]);
   const bool staged =
       can_stage(task, widest, {std::span(in).first(forward ? 3 : 4), std::span(out).first(forward ? 1 : 3)});
-  const bool lean = staged && widest <= 64 && attention.score == nullptr;  // in registers
+  const bool lean = staged && widest <= 64 && attention.score == nullptr;  // it needs few registers
   const auto strips = [&](const Shape& x) { return x[0] * x[1] * ceil_div(x[2], kTileRows); };
   const int64_t keys_bytes = staged_bytes(staged, q[3]);
   const int64_t slot_bytes = keys_bytes + staged_bytes(staged, in[2].shape()[3]);

@@ -35,7 +35,7 @@ void lower(const kind::LayerNorm& norm, const Launch& launch, Task& task) {
                                            .result = static_cast<int>(made - before.outputs.begin()),
                                            .stores_result = has_before && task.is_stored(source),
                                            .whole_quads = whole});
-  programs += generate_program(after, arguments, {.name = "After", .given = &out[0], .whole_quads = whole});
+  programs += generate_program(after, arguments, {.name = "After", .given = &out.front(), .whole_quads = whole});
 
   const std::string start = message("<{}, {}, {}, {}, Before, After>(p", team, quads, teams, even);
   if (forward) {

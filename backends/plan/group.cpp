@@ -112,7 +112,7 @@ class Grouper {
 
   void take_producer(Place norm, const Operand& source) {
     if (!plan_.buffers[source.buffer].fresh || !is_whole(source, plan_.buffers)) return;
-    Place map = norm;
+    auto map = norm;
     while (map != entries_.begin() && !mentions(map->launch.outputs, source.buffer)) --map;
     const auto& made = map->launch.outputs;
     const auto is_made = [&](const Operand& input) { return mentions(made, input.buffer); };
@@ -127,8 +127,8 @@ class Grouper {
 
   void take_reader(Place norm) {
     const Operand& result = norm->launch.outputs[0];
-    const Place next = std::next(norm);
-    const Place map =
+    const auto next = std::next(norm);
+    const auto map =
         std::find_if(next, entries_.end(), [&](const Entry& e) { return mentions(e.launch.inputs, result.buffer); });
     if (map == entries_.end() || !is_free_map(map) || !all_whole(map->launch.inputs, result.buffer)) return;
     Launch rest = map->launch;
@@ -153,11 +153,11 @@ class Grouper {
   // Weights become bf16 in bundles that grow, so that the first layer does not wait for the last one's.
   void bundle_casts() {
     std::vector<char> written(plan_.buffers.size());
-    Place last = entries_.end();
+    auto last = entries_.end();
     int64_t room = 0;
     int64_t limit = int64_t{1} << 20;
     for (auto next = entries_.begin(); next != entries_.end();) {
-      const Place entry = next++;
+      const auto entry = next++;
       const Launch& launch = entry->launch;
       for (const Operand& output : launch.outputs) written[output.buffer] = 1;
       if (!is_free_map(entry) || !converts(launch, DType::f32, DType::bf16) || written[launch.inputs[0].buffer] != 0 ||
