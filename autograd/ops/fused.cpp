@@ -18,6 +18,10 @@ Tensor cast_for_product(const Tensor& x) {
 
 Tensor cast_for_sum(const Tensor& x) { return modes().precision == Precision::bf16 ? widen(x) : x; }
 
+DType dtype_for_sum(const Tensor& x) {
+  return modes().precision == Precision::bf16 && x.dtype() == DType::bf16 ? DType::f32 : x.dtype();
+}
+
 void check_floating(const char* op, const Tensor& x, TensorList weights) {
   require(is_floating(x.dtype()), "{}: the input is {}; convert it with to(DType::f32)", op, x.dtype());
   for (const Tensor& weight : weights) {

@@ -18,6 +18,8 @@ Tensor widen(const Tensor& x);
 // Under Precision::bf16, the first makes f32 bf16 for a product, and the second makes bf16 f32 for a sum.
 Tensor cast_for_product(const Tensor& x);
 Tensor cast_for_sum(const Tensor& x);
+// The dtype that the second gives.
+DType dtype_for_sum(const Tensor& x);
 
 // Throws unless x is floating-point and each of its weights is undefined or has the same dtype.
 void check_floating(const char* op, const Tensor& x, TensorList weights = {});

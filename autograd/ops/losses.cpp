@@ -141,8 +141,7 @@ Tensor class_loss(const char* op, const Tensor& scores, const Tensor& targets, b
   require(options.reduction != Reduction::batchmean, "{}: the reduction must be none, mean or sum", op);
 
   const Tensor flat_targets = soft ? classes_last(targets) : as_indices(op, targets).flatten();
-  const DType dtype = modes().precision == Precision::bf16 ? widened(scores.dtype()) : scores.dtype();
-  const Tensor loss = loss_of_rows(op, classes_last(scores), flat_targets, logits, options).to(dtype);
+  const Tensor loss = loss_of_rows(op, classes_last(scores), flat_targets, logits, options).to(dtype_for_sum(scores));
   return options.reduction == Reduction::none ? loss.reshape(places) : loss;
 }
 

@@ -1,6 +1,7 @@
 // Every reduction is one launch of the same kind, beside its gradient.
 #include <heddle/autograd/elementwise.h>
 #include <heddle/autograd/graph.h>
+#include <heddle/autograd/ops/fused.h>
 #include <heddle/autograd/ops/index.h>
 #include <heddle/autograd/ops/math.h>
 #include <heddle/autograd/ops/reduce.h>
@@ -92,7 +93,7 @@ Tensor fold(const char* name, Fold how, const Tensor& x, Axes axes, bool keepdim
 
 DType total_dtype(const Tensor& x) {
   if (!is_floating(x.dtype())) return DType::i64;
-  return modes().precision == Precision::bf16 ? widened(x.dtype()) : x.dtype();
+  return dtype_for_sum(x);
 }
 
 // Equal extremes share the gradient evenly.

@@ -32,9 +32,7 @@ class Lowered : public plan::Prepared {
         for (const Operand& operand : *operands) {
           const std::pair<int, int64_t> view{operand.offset, 16 / size_of(operand.dtype) - 1};
           if (operand.buffer == Operand::kCounting) continue;
-          const int64_t span =
-              operand.shape().numel() > 0 ? operand.layout.offset_of(operand.shape().numel() - 1) + 1 : 0;
-          const bool cannot_move = span * size_of(operand.dtype) == batch.buffers[operand.buffer].bytes;
+          const bool cannot_move = span_bytes(operand) == batch.buffers[operand.buffer].bytes;
           aligned[operand.offset] = holds(view) && (cannot_move || executable_ == nullptr) ? 1 : 0;
           if (aligned[operand.offset] != 0 && !cannot_move) assumed.push_back(view);
         }

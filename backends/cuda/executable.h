@@ -8,7 +8,6 @@
 #pragma once
 
 #include <heddle/backends/cuda/task.h>
-
 #include <heddle/backends/plan/schedule.h>
 
 namespace heddle::cuda {

@@ -16,7 +16,7 @@ struct Passing {
 };
 
 // Defines a Program of kernels/map.cuh, and adds what it reads to the arguments.
-std::string generate_program(const Launch& launch, Arguments& arguments, const Passing& passing = {});
+std::string generate_program(const Launch& launch, Arguments& arguments, const Passing& passing);
 
 // Defines `Score`, as kernels/attention.cuh expects it.
 std::string generate_score(const kind::Attention& attention, const Launch& launch, Arguments& arguments);

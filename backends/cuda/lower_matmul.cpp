@@ -105,8 +105,7 @@ bool is_small(const Launch& launch, const Sizes& sizes) {
 
 void lower_small(const kind::Matmul& product, Launch launch, const Sizes& sizes, const Operand& a, const Operand& b,
                  Task& task) {
-  if (launch.program == nullptr)
-    launch.program = std::make_shared<Program>(Program{{{.op = Op::product, .dtype = a.dtype}}, {0}});
+  launch.program = std::make_shared<Program>(plan::program_of(launch));
   const MatrixForm left = form_of(a).value();
   const MatrixForm right = form_of(b).value();
   const int64_t across = ceil_div(sizes.columns, 32);

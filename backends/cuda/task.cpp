@@ -7,12 +7,12 @@ namespace {
 
 constexpr int64_t kMaxSlotBytes = int64_t{1} << 20;  // copying this much takes about as long as starting a kernel
 
-// From an operand's first element to the end of its last.
-int64_t span_bytes(const Operand& operand) {
-  return (operand.layout.offset_of(operand.shape().numel() - 1) + 1) * size_of(operand.dtype);
-}
-
 }  // namespace
+
+int64_t span_bytes(const Operand& operand) {
+  const int64_t size = operand.shape().numel();
+  return size == 0 ? 0 : (operand.layout.offset_of(size - 1) + 1) * size_of(operand.dtype);
+}
 
 std::string element_type(DType dtype) { return dtype == DType::boolean ? "boolean" : to_string(dtype); }
 

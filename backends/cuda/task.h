@@ -133,6 +133,9 @@ class Task {
   std::vector<int64_t> pieces_;  // where each piece of scratch starts
 };
 
+// From an operand's first element to the end of its last.
+int64_t span_bytes(const Operand& operand);
+
 // The name of a dtype in kernels.
 std::string element_type(DType dtype);
 

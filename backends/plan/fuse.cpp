@@ -16,12 +16,6 @@ constexpr int64_t kLongRead = int64_t{1} << 22;  // elements
 bool is_map(const Launch& launch) { return std::holds_alternative<kind::Map>(launch.kind); }
 bool is_product(const Launch& launch) { return std::holds_alternative<kind::Matmul>(launch.kind); }
 
-// A plain product is one whose program only passes it on.
-Program program_of(const Launch& launch) {
-  if (launch.program != nullptr) return *launch.program;
-  return {{{.op = Op::product, .dtype = launch.outputs[0].dtype}}, {0}};
-}
-
 // Builds the launch that does the work of a producer and of its consumer.
 class Joiner {
  public:

@@ -79,8 +79,10 @@ class Grouper {
     plan_.launches.clear();
     for (Entry& entry : entries_) {
       plan_.launches.push_back(std::move(entry.launch));
-      if (entry.joins) ++plan_.groups.back();
-      if (!entry.joins) plan_.groups.push_back(1);
+      if (entry.joins)
+        ++plan_.groups.back();
+      else
+        plan_.groups.push_back(1);
     }
   }
 

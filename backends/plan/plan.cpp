@@ -49,6 +49,11 @@ int own_inputs(const Launch& launch) {
   return launch.program != nullptr ? 0 : static_cast<int>(launch.inputs.size());
 }
 
+Program program_of(const Launch& launch) {
+  if (launch.program != nullptr) return *launch.program;
+  return {{{.op = Op::product, .dtype = launch.outputs[0].dtype}}, {0}};
+}
+
 void drop_dead_work(std::vector<Launch>& launches, std::span<const Buffer> buffers) {
   std::vector<char> needed;
   for (const Buffer& buffer : buffers) needed.push_back(buffer.held ? 1 : 0);

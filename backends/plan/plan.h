@@ -55,5 +55,7 @@ void place_temporaries(Plan& plan, const Policy& policy);
 bool is_whole(const Operand& operand, std::span<const Buffer> buffers);
 // How many of a launch's inputs belong to its kind. Its program reads the rest.
 int own_inputs(const Launch& launch);
+// Of a map, a reduction or a product. A plain product's only passes it on.
+Program program_of(const Launch& launch);
 
 }  // namespace heddle::plan

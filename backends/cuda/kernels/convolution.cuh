@@ -60,16 +60,16 @@ DEVICE void convolve(const Sliding& window, const T* images, const T* filters, c
       return patch;
     };
   };
-  multiply<How, Split>(
-      seen, matrix_operand < true,
-      Aligned && kLength % 4 == 0 > (filters + i64{group} * Width * kLength, kLength, left, Width, kLength), kLength,
-      [&](int row, int column, float(&values)[4]) {
-        const int count = top + row < pixels ? quad_count<kEven>(left + column, Width) : 0;
-        const int channel = group * Width + left + column;
-        const Quad<T> added = load_quad<kEven>(bias + channel, biased ? count : 0);
-        UNROLL for (int k = 0; k < 4; ++k) values[k] += added[k];
-        store_quad<kEven>(out + (top + row) * (Groups * Width) + channel, count, values);
-      });
+  multiply<How, Split>(seen,
+                       matrix_operand<true, (Aligned && kLength % 4 == 0)>(filters + i64{group} * Width * kLength,
+                                                                           kLength, left, Width, kLength),
+                       kLength, [&](int row, int column, float(&values)[4]) {
+                         const int count = top + row < pixels ? quad_count<kEven>(left + column, Width) : 0;
+                         const int channel = group * Width + left + column;
+                         const Quad<T> added = load_quad<kEven>(bias + channel, biased ? count : 0);
+                         UNROLL for (int k = 0; k < 4; ++k) values[k] += added[k];
+                         store_quad<kEven>(out + (top + row) * (Groups * Width) + channel, count, values);
+                       });
 }
 
 // With few channels a group, as in a depthwise layer, a tile would be nearly empty. One thread an element is faster.

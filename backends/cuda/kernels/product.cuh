@@ -30,9 +30,9 @@ template <bool AlongDepth, bool Even, class T>
 DEVICE auto matrix_operand(const T* data, i64 pitch, i64 top, i64 rows, int depth) {
   return [=](int row) {
     const T* first = data + (AlongDepth ? (top + row) * pitch : top + row);
-    const int count = quad_count < Even && !AlongDepth > (top + row, rows);
+    const int count = quad_count<(Even && !AlongDepth)>(top + row, rows);
     return [=](int k) {
-      const int deep = quad_count < Even && AlongDepth > (k, depth);
+      const int deep = quad_count<(Even && AlongDepth)>(k, depth);
       Patch<AlongDepth, T> patch;
       UNROLL for (int i = 0; i < 4; ++i) patch.quads[i] =
           AlongDepth ? load_quad<Even>(first + i * pitch + k, i < count ? deep : 0)

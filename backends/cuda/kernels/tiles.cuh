@@ -233,7 +233,6 @@ template <int Width>
 DEVICE void pin(Strip<Width, true>& strip) {
   UNROLL for (auto& part : strip.parts) pin(part);
 }
-
 #endif
 
 // Waits for all products but the `Later` that were started last.

@@ -58,7 +58,6 @@ class Compiler {
     int minor = 0;
     HEDDLE_NVRTC(nvrtcVersion, &major, &minor);
     key_ = message("NVRTC {}.{} {}", major, minor, architecture_);
-
     for (const Header& header : kHeaders) {
       names_.push_back(header.name);
       texts_.push_back(header.text);
