@@ -233,6 +233,8 @@ StateDict Module::state_dict() const {
 
 void Module::load_state_dict(const StateDict& state, LoadOptions options) const {
   const StateDict own = state_dict();
+  std::set<const Storage*> targets;
+  for (const auto& [name, target] : own) targets.insert(target.storage().get());
   std::map<const Storage*, std::pair<Tensor, Tensor>> writes;
   std::string missing;
   std::string extra;
@@ -244,7 +246,8 @@ void Module::load_state_dict(const StateDict& state, LoadOptions options) const 
       continue;
     }
     const Tensor& target = found->second;
-    const Tensor moved = value.detach().to(target.device()).clone();  // `state` may be this module's own, reordered
+    Tensor moved = value.detach().to(target.device());
+    if (targets.contains(moved.storage().get())) moved = moved.clone();  // `state` is this module's own, reordered
     const auto [write, first] = writes.try_emplace(target.storage().get(), target, moved);
     const Tensor& earlier = write->second.second;
     if (value.shape() != target.shape()) {

@@ -12,18 +12,32 @@ namespace {
 
 int64_t size_along(const char* op, const Tensor& x, int64_t dim) { return x.shape()[wrap_dim(op, dim, x.dim())]; }
 
+// All dimensions in one copy. Nothing is cropped.
+Tensor bordered(const Tensor& x, const Shape& before, const Shape& shape, Scalar value) {
+  shape.checked_numel("pad");
+  Tensor result = Tensor::allocate_as(Layout::dense(shape, x.layout().memory_order()), x.options());
+  Tensor inside = result;
+  for (int d = 0; d < x.dim(); ++d) {
+    for (const Tensor& border : {inside.slice(d, 0, before[d]), inside.slice(d, before[d] + x.size(d))}) {
+      if (border.numel() > 0) enqueue_copy("pad", border, full(border.shape(), value, x.options()));
+    }
+    inside = inside.narrow(d, before[d], x.size(d));
+  }
+  enqueue_copy("pad", inside, x);
+  return with_gradient("pad", std::move(result), {x}, {}, [before](Backward& b) {
+    Tensor inside = b.grad();
+    for (int d = 0; d < before.size(); ++d) inside = inside.narrow(d, before[d], b.shape(0)[d]);
+    b.give(0, inside);
+  });
+}
+
 Tensor pad_dimension(const Tensor& x, int dim, int64_t before, int64_t after, const PadOptions& options) {
   const int64_t size = x.size(dim);
   const int64_t cut_before = std::max<int64_t>(-before, 0);
   const int64_t cut_after = std::max<int64_t>(-after, 0);
   require(cut_before + cut_after <= size, "pad: cannot crop {} and {} from a size of {}", cut_before, cut_after, size);
-  if (options.mode == PadMode::constant || (before <= 0 && after <= 0)) {
-    std::vector parts{x.slice(dim, cut_before, size - cut_after)};
-    const auto border = [&](int64_t width) { return full(x.shape().with(dim, width), options.value, x.options()); };
-    if (before > 0) parts.insert(parts.begin(), border(before));
-    if (after > 0) parts.push_back(border(after));
-    return parts.size() == 1 ? parts[0] : cat(parts, dim);
-  }
+  if (options.mode == PadMode::constant || (before <= 0 && after <= 0))
+    return cut_before + cut_after > 0 ? x.slice(dim, cut_before, size - cut_after) : x;
   if (options.mode == PadMode::circular && cut_before + cut_after > 0) {  // what is cropped does not come round again
     return pad_dimension(x.slice(dim, cut_before, size - cut_after), dim, before + cut_before, after + cut_after,
                          options);
@@ -121,10 +135,19 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, PadOptions opti
   require(amounts.size() % 2 == 0 && std::ssize(amounts) / 2 <= x.dim(),
           "pad: {} amounts are not pairs for dimensions of {}", amounts.size(), x.shape());
   Tensor result = x;
-  for (size_t i = 0; i < amounts.size(); i += 2) {
-    result = pad_dimension(result, x.dim() - 1 - static_cast<int>(i / 2), amounts[i], amounts[i + 1], options);
+  Shape before = x.shape();
+  Shape shape = x.shape();
+  for (int d = 0; d < x.dim(); ++d) {
+    const size_t i = 2 * static_cast<size_t>(x.dim() - 1 - d);
+    before[d] = 0;
+    if (i >= amounts.size()) continue;
+    require(std::max(amounts[i], amounts[i + 1]) < int64_t{1} << 60, "pad: {} and {} are too many places", amounts[i],
+            amounts[i + 1]);
+    result = pad_dimension(result, d, amounts[i], amounts[i + 1], options);
+    before[d] = std::max<int64_t>(amounts[i], 0);
+    shape[d] += amounts[i] + amounts[i + 1];
   }
-  return result;
+  return result.shape() == shape ? result : bordered(result, before, shape, options.value);
 }
 
 Tensor repeat(const Tensor& x, const Shape& times) {

@@ -44,8 +44,10 @@ Tensor triangle(const char* op, const Tensor& x, int64_t last_kept, bool lower) 
   require(x.dim() >= 2, "{}: shape {} is not a matrix", op, x.shape());
   const int64_t rows = x.size(-2);
   const Tensor diagonals = Tensor::counting({rows + x.size(-1)}, x.device()) - rows;
-  const Tensor dropped = lower ? diagonals > last_kept : diagonals < last_kept;
-  return masked_fill(x, dropped.alias({{rows, x.size(-1)}, {-1, 1}}, rows), 0);
+  // Floats are the quicker to read.
+  const Tensor dropped = (lower ? diagonals > last_kept : diagonals < last_kept).to(DType::f32);
+  const auto clear = [](Expr x, Expr dropped) { return where(dropped == 0, x, cast(0, x.dtype())); };
+  return pointwise("triangle", clear, x, dropped.alias({{rows, x.size(-1)}, {-1, 1}}, rows));
 }
 
 }  // namespace

@@ -45,17 +45,17 @@ class Sweep {
       : conv_(conv),
         down_(std::move(down)),
         across_(std::move(across)),
-        row_(across_.span(across_.count) * conv.in.channels),
-        depthwise_(conv.depth == 1 && conv.width == 1) {
+        depthwise_(conv.depth == 1 && conv.width == 1),
+        pixel_(depthwise_ && conv.in.channels > conv.loops.lanes ? conv.pitch : conv.in.channels),
+        row_(across_.span(across_.count) * pixel_) {
     // Taps that lie side by side in memory are one segment, which matters when there are only three channels.
     const bool joined =
         conv.groups == 1 && !depthwise_ && conv.window.dilation[1] == 1 && conv.pass != Pass::input_gradient;
     run_ = joined ? conv.window.size[1] : 1;
     for (size_t y = 0; y < down_.taps.size(); ++y) {
       for (size_t x = 0; x < across_.taps.size(); x += run_) {
-        segments_.push_back(
-            {(down_.shifts[y] - down_.low()) * row_ + (across_.shifts[x] - across_.low()) * conv.in.channels,
-             (down_.taps[y] * conv.window.size[1] + across_.taps[x]) * conv.depth * conv.pitch});
+        segments_.push_back({(down_.shifts[y] - down_.low()) * row_ + (across_.shifts[x] - across_.low()) * pixel_,
+                             (down_.taps[y] * conv.window.size[1] + across_.taps[x]) * conv.depth * conv.pitch});
       }
     }
     const int64_t per_row = std::max(row_ * down_.stride, across_.count * conv.out.channels);
@@ -87,7 +87,7 @@ class Sweep {
                   .columns = columns,
                   .depth = run_ * conv_.depth,
                   .a = band.data + band_rows_[i].a + group * conv_.depth,
-                  .a_row = across_.stride * conv_.in.channels,
+                  .a_row = across_.stride * pixel_,
                   .a_depth = 1,
                   .b = filters + column,
                   .b_depth = conv_.pitch,
@@ -112,7 +112,7 @@ class Sweep {
                   .depth = out.width,
                   .a = band.data + segment.a + group * conv_.depth,
                   .a_row = 1,
-                  .a_depth = across_.stride * conv_.in.channels,
+                  .a_depth = across_.stride * pixel_,
                   .b = dy + group * conv_.width,
                   .b_depth = out.channels,
                   .c = filters + segment.b + group * conv_.width,
@@ -140,18 +140,22 @@ class Sweep {
     const int64_t row = unit % bands_ * band_;
     const int64_t rows = std::min(band_, down_.count - row);
     const int64_t top = row * down_.stride + down_.low();
-    const int64_t left = across_.low() * in.channels;
+    const int64_t left = across_.low() * pixel_;
     const int64_t begin = std::clamp<int64_t>(-left, 0, row_);
-    const int64_t end = std::clamp<int64_t>(in.width * in.channels - left, begin, row_);
+    const int64_t end = std::clamp<int64_t>(in.width * pixel_ - left, begin, row_);
     const int64_t height = down_.span(rows);
     float* staged = scratch(Scratch::left, height * row_);
     for (int64_t y = 0; y < height; ++y) {
       float* to = staged + y * row_;
       const bool inside = top + y >= 0 && top + y < in.height && begin < end;
       std::fill(to, to + (inside ? begin : end), 0.0F);
-      if (inside)
-        std::copy_n(x + (image * in.size() + (top + y) * in.width * in.channels + left + begin), end - begin,
-                    to + begin);
+      if (inside) {
+        const float* from = x + image * in.size() + ((top + y) * in.width + (left + begin) / pixel_) * in.channels;
+        if (pixel_ == in.channels)
+          std::copy_n(from, end - begin, to + begin);
+        else
+          conv_.loops.copy({from, in.channels, 1}, (end - begin) / pixel_, in.channels, to + begin, pixel_);
+      }
       std::fill(to + end, to + row_, 0.0F);
     }
     return {image, row, rows, staged};
@@ -159,9 +163,9 @@ class Sweep {
 
   Convolver conv_;
   Axis down_, across_;
-  int64_t row_;  // floats in a row of a staged band
   bool depthwise_;
-  int64_t run_ = 1;  // taps in a segment
+  int64_t pixel_, row_;  // their floats in a staged band. Channels that are read as vectors are aligned.
+  int64_t run_ = 1;      // taps in a segment
   int64_t band_ = 0, bands_ = 0;
   std::vector<Segment> segments_;   // where each run of taps lies in a band and in the filters
   std::vector<Segment> band_rows_;  // where each output row starts in a band and in dy

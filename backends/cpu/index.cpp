@@ -62,9 +62,22 @@ class Rows {
     parallel_ranges(ceil_div(length, strip) * count / together, tasks, [&](int64_t first, int64_t last) {
       // Copies, which the compiler need not read again after each store.
       const auto [step, size, far, take] = std::tuple(steps, limit, jump, body);
+      const bool along = far == 1 && step == std::array<int64_t, 3>{1, 0, 1};
       for (int64_t unit = first * together; unit < last * together; ++unit) {
         const auto at = start(unit % count);
-        for (int64_t i = unit / count * strip, end = std::min(i + strip, length); i < end; ++i) {
+        const int64_t begin = unit / count * strip;
+        const int64_t end = std::min(begin + strip, length);
+        int64_t i = begin;
+        // The processor cannot foresee the jump to a strip's next row.
+        if (strip < length && unit % count + 2 < count) {
+          const int64_t* later = index + starts_[0].offset_of(unit % count + 2);
+          for (int64_t k = begin; k < end; k += 8) __builtin_prefetch(later + k * step[0]);
+        }
+        // A dense row that holds its own targets needs no multiplying, up to its first bad index.
+        for (const int64_t* own = index + at[0];
+             along && i < end && static_cast<std::uint64_t>(own[i]) < static_cast<std::uint64_t>(size); ++i)
+          take(at[1] + own[i], at[2] + i);
+        for (; i < end; ++i) {
           const int64_t place = frame.checked_index(launch, index[at[0] + i * step[0]], size);
           take(at[1] + i * step[1] + place * far, at[2] + i * step[2]);
         }

@@ -49,7 +49,7 @@ bool is_transposition(const Launch& launch) {
   const Operand& to = launch.outputs[0];
   const int rank = from.shape().size();
   return to.dtype == DType::f32 && to.layout.is_contiguous() && rank >= 2 && from.layout.strides[rank - 2] == 1 &&
-         std::min(from.shape()[rank - 2], from.shape().back()) >= 8;
+         from.layout.strides.back() > 1 && std::max(from.shape()[rank - 2], from.shape().back()) >= 8;
 }
 
 Kernel transposition(const Launch& launch) {

@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kMaxDepth = 256;
 constexpr int64_t kPackedFloats = 64 << 10;  // of b
 constexpr int64_t kMaxBlockRows = 768;
+constexpr int64_t kMaxBlockColumns = 512;
 constexpr int64_t kStripRows = 48;  // whole register tiles of 6 or 8 rows, and whole squares to transpose
 
 struct Block {
@@ -106,7 +107,7 @@ class Multiplication {
       std::optional<Interpreter::Run> run;
       if (epilogue_) run.emplace(*epilogue_, frame, columns_);
       if (method_ == Method::tiles) return by_tiles(frame, block, run);
-      float* c = run ? scratch(Scratch::result, block.rows * block.columns + kBlock) : result<float>(frame, block);
+      float* c = run ? scratch(Scratch::result, block.rows * block.columns) : result<float>(frame, block);
       const int64_t c_row = run ? block.columns : columns_;
       if (method_ == Method::blas) by_blas(frame, block, c, c_row);
       for (int64_t i = 0; method_ == Method::dots && i < block.rows; ++i) {
@@ -126,7 +127,7 @@ class Multiplication {
     const int64_t panel = loops_.panel_width;
     const int64_t work = batches_ * rows_ * columns_ * (depth_ + 8) + batches_ * columns_ * depth_ * 8;
     tasks_ = tasks_for(work / 8);
-    int64_t across = ceil_div(columns_, std::clamp(kPackedFloats / slice_ / panel * panel, panel, kTile));
+    int64_t across = ceil_div(columns_, std::clamp(kPackedFloats / slice_ / panel * panel, panel, kMaxBlockColumns));
     int64_t down = ceil_div(rows_, kMaxBlockRows);
     const int64_t threads = tasks_ > 1 ? std::min<int64_t>(tasks_, thread_count()) : 1;
     while (batches_ * across * down < 8 * threads && batches_ * across * down % threads != 0) {
@@ -198,7 +199,7 @@ class Multiplication {
     // With one slice, a strip of the product is used up before the next is made.
     const bool one_slice = depth_ <= slice_;
     const int64_t strip_rows = run && one_slice && !pack_a ? kStripRows / 4 : kStripRows;
-    float* c = run ? scratch(Scratch::result, (one_slice ? strip_rows : block.rows) * block.columns + kBlock)
+    float* c = run ? scratch(Scratch::result, (one_slice ? strip_rows : block.rows) * block.columns)
                    : result<float>(frame, block);
 
     Product p{.columns = block.columns, .c_row = run ? block.columns : columns_};

@@ -12,9 +12,9 @@ namespace {
 
 using Fold = kind::Reduce::Fold;
 
-constexpr int64_t kChunkOfRun = 16 * kTile;  // elements, when the folded dimension is the innermost
+constexpr int64_t kChunkOfRun = 8 * kTile;  // elements, when the folded dimension is the innermost
 constexpr int64_t kChunkOfRows = 128;
-constexpr int64_t kWidestStrip = 8;  // tiles, whose totals stay in the first cache
+constexpr int64_t kWidestStrip = 4;  // tiles, whose totals stay in the first cache
 
 template <class T>
 class Reduction {
@@ -27,8 +27,11 @@ class Reduction {
         fold_(places_ ? (reduce.fold == Fold::argmax ? Fold::max : Fold::min) : reduce.fold),
         chunk_(reduce.inner == 1 ? kChunkOfRun : kChunkOfRows),
         chunks_(ceil_div(reduce.length, chunk_)),
+        in_place_(interpreter_.only_reads()),
         // Small slabs share a tile.
-        slabs_(chunks_ == 1 ? std::max<int64_t>(kTile / (reduce.length * reduce.inner), 1) : 1),
+        slabs_(chunks_ == 1 && reduce.inner <= kTile && (reduce.inner > 1 || reduce.length <= kTile)
+                   ? std::max<int64_t>((in_place_ ? kChunkOfRun : kTile) / (reduce.length * reduce.inner), 1)
+                   : 1),
         tasks_(tasks_for(reduce.outer * reduce.length * reduce.inner * (interpreter_.cost() + 1) / 4)),
         // Memory is read fastest in long runs, so strips of columns are as wide as still gives each task one.
         strip_(kTile * std::clamp<int64_t>(reduce.outer * chunks_ * (reduce.inner / kTile) / tasks_, 1, kWidestStrip)),
@@ -87,7 +90,10 @@ class Reduction {
     std::fill_n(totals, slabs * width, identity());
     if (places != nullptr) std::fill_n(places, slabs * width, chunk * chunk_);
 
-    const int64_t step = std::max<int64_t>(kTile / inner, 1);
+    // Short rows go in fours, as fold_columns adds them.
+    int64_t step = inner < kLongRow ? kTile / inner / 4 * 4 : std::max<int64_t>(kTile / inner, 1);
+    if (in_place_) step = std::max<int64_t>(step, inner < kLongRow ? 16 : 8);
+    if (slabs > 1) step = length;
     for (int64_t row = chunk * chunk_; row < end; row += step) {
       const int64_t rows = std::min(step, end - row);
       // A tile holds several slabs, or several rows, or a part of one row.
@@ -95,25 +101,40 @@ class Reduction {
         const int64_t part = std::min(kTile, width - done);
         const auto* x =
             static_cast<const T*>(run.tile((outer * length + row) * inner + column + done, slabs * rows * part));
-        for (int64_t slab = 0, at = done; slab < slabs; ++slab, at += part, x += rows * part)
+        if constexpr (std::is_same_v<T, float>) {
+          if (fold_ != Fold::prod && (inner == 1 || places == nullptr)) {
+            fold_floats({x, run.factors()}, slabs, row, rows, part, totals + done, places);
+            continue;
+          }
+        }
+        for (int64_t slab = 0, at = done; slab < slabs; ++slab, at += width, x += length * inner)
           fold_rows(x, row, rows, part, totals + at, places != nullptr ? places + at : nullptr);
       }
     }
   }
 
-  void fold_rows(const T* x, int64_t first_row, int64_t rows, int64_t width, T* totals, int64_t* places) const {
-    if constexpr (std::is_same_v<T, float>) {
-      if (fold_ != Fold::prod && width == 1) {
-        const float value = loops_.fold_run(fold_, x, rows);
-        const auto is_it = [&](float other) { return other == value || std::isnan(other); };
-        if (take(*totals, value) && places != nullptr) *places = first_row + (std::find_if(x, x + rows, is_it) - x);
-        return;
+  void fold_floats(Terms x, int64_t slabs, int64_t first_row, int64_t rows, int64_t width, float* totals,
+                   int64_t* places) const {
+    const auto [how, outer, length, inner] = reduce_;
+    if (inner == 1 && rows == length && places == nullptr) return loops_.fold_runs(fold_, x, slabs, length, totals);
+    for (int64_t slab = 0; slab < slabs; ++slab) {
+      const Terms own = x.from(slab * length * inner);
+      if (inner > 1) {
+        loops_.fold_columns(fold_, own, rows, width, inner, totals + slab * width);
+        continue;
       }
-      if (fold_ != Fold::prod && places == nullptr) return loops_.fold_columns(fold_, x, rows, width, totals);
+      float value = 0;
+      loops_.fold_runs(fold_, own, 1, rows, &value);
+      const auto is_it = [&](float other) { return other == value || std::isnan(other); };
+      if (take(totals[slab], value) && places != nullptr)
+        places[slab] = first_row + (std::find_if(own.values, own.values + rows, is_it) - own.values);
     }
+  }
+
+  void fold_rows(const T* x, int64_t first_row, int64_t rows, int64_t width, T* totals, int64_t* places) const {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t i = 0; i < width; ++i) {
-        if (take(totals[i], x[row * width + i]) && places != nullptr) places[i] = first_row + row;
+        if (take(totals[i], x[row * reduce_.inner + i]) && places != nullptr) places[i] = first_row + row;
       }
     }
   }
@@ -153,7 +174,9 @@ class Reduction {
   Interpreter interpreter_;
   bool places_;  // an argmax or an argmin
   Fold fold_;
-  int64_t chunk_, chunks_, slabs_, tasks_, strip_, strips_;
+  int64_t chunk_, chunks_;
+  bool in_place_;  // the values lie dense in memory, so a tile may be of any size
+  int64_t slabs_, tasks_, strip_, strips_;
 };
 
 }  // namespace

@@ -10,10 +10,10 @@ using kind::Pass;
 
 // The rows of a launch's first input.
 struct Rows {
-  explicit Rows(const Launch& launch)
+  explicit Rows(const Launch& launch, bool reads_all = true)
       : width(launch.inputs[0].shape().back()),
         count(launch.inputs[0].shape().numel() / width),
-        cost(count * (width + 32) * 2),
+        cost(count * (reads_all ? width + 32 : 8) * 2),
         tasks(tasks_for(cost)) {}
 
   template <class Body>
@@ -108,7 +108,10 @@ Kernel prepare(const kind::Softmax& softmax, const Launch& launch) {
 
 Kernel prepare(const kind::CrossEntropy& loss, const Launch& launch) {
   const auto run = loss.pass == Pass::forward ? class_loss : class_loss_gradient;
-  return [run, loss, &launch, rows = Rows(launch)](const Frame& frame) { run(loss, launch, rows, frame); };
+  return [run, loss, &launch, all = Rows(launch), targets = Rows(launch, false)](const Frame& frame) {
+    const bool picks = loss.pass == Pass::forward && !loss.logits && frame.scalar(launch, 0).real() == 0;
+    run(loss, launch, picks ? targets : all, frame);
+  };
 }
 
 Kernel prepare(const kind::LayerNorm& norm, const Launch& launch) {

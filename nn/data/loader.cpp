@@ -15,8 +15,9 @@
 namespace heddle::data {
 namespace {
 
-// Copying a smaller batch costs less than waking a thread.
-constexpr int64_t kPrefetchBytes = int64_t{64} << 10;
+// Copying a smaller batch, or cropping a smaller one still, costs less than waking a thread.
+constexpr int64_t kCopiedBytes = int64_t{1} << 20;
+constexpr int64_t kCroppedBytes = int64_t{64} << 10;
 
 // Each use of randomness has a generator of its own.
 enum Use : std::uint8_t { kOrder, kAugment, kSampleFunction };
@@ -117,7 +118,8 @@ struct DataLoader::Iterator::Pass {
     if (!std::exchange(state->resuming, false) && at.batch > 0) finish_epoch();
     choose_order();
     const int64_t bytes = std::ssize(state->on_host.inputs.bytes) / state->size();
-    if (state->options.prefetch && (state->function || bytes >= kPrefetchBytes)) {
+    if (state->options.prefetch &&
+        (state->function || bytes >= (augments(state->options) ? kCroppedBytes : kCopiedBytes))) {
       prefetcher.emplace(at.batch, state->size(), [this](int64_t batch) {
         form(batch);
         return std::exchange(formed, {});

@@ -1,4 +1,4 @@
-// One loop an instruction. No loop joins two of them, so a chain gives the same bits whether or not it was fused.
+// One loop for each instruction that is not on f32 alone, and the loops that move and fold a tile.
 #include <heddle/backends/cpu/simd/instructions.h>
 #include <heddle/tensor/random.h>
 
@@ -14,113 +14,6 @@ namespace {
 
 using Loop = InstructionLoops::Loop;
 using Fold = kind::Reduce::Fold;
-using Mask = hn::Mask<Floats>;
-
-// Highway's functions hold on a range. Lanes outside it are rare, and go to the C library one by one.
-template <class Exact>
-HWY_INLINE Vector patched(Vector y, Mask in_range, Vector a, Vector b, Exact exact) {
-  if (HWY_LIKELY(hn::AllTrue(kFloats, in_range))) return y;
-  float lanes[3][kLanes];
-  store(a, lanes[0]);
-  store(b, lanes[1]);
-  for (int i = 0; i < kLanes; ++i) lanes[2][i] = exact(lanes[0][i], lanes[1][i]);
-  return hn::IfThenElse(in_range, y, load(lanes[2]));
-}
-
-HWY_INLINE Mask between(float low, Vector x, float high) {
-  return hn::And(hn::Ge(x, splat(low)), hn::Le(x, splat(high)));
-}
-HWY_INLINE Vector truth(Mask mask) { return hn::IfThenElseZero(mask, splat(1)); }
-
-HWY_INLINE Vector logistic(Vector x) {
-  const Vector small = exp_of_negative(hn::Neg(hn::Abs(x)));
-  return hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)) / (splat(1) + small);
-}
-
-// Near 0, the Taylor series. Elsewhere, formula 7.1.26 of Abramowitz and Stegun, whose error is under 1.5e-7.
-HWY_INLINE Vector error_function(Vector x) {
-  constexpr float kTaylor[] = {1.0F / 9360, -1.0F / 1320, 1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1};
-  constexpr float kTail[] = {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0};
-  const Vector near = x * splat(1.128379167F) * polynomial(x * x, kTaylor);
-  const Vector t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.3275911F), splat(1));
-  const Vector far = hn::NegMulAdd(polynomial(t, kTail), exp_of_negative(hn::Neg(x * x)), splat(1));
-  return hn::IfThenElse(hn::Gt(hn::Abs(x), splat(0.6F)), hn::CopySign(far, x), near);
-}
-
-// By squaring for the whole part of the exponent, since exp(b log a) alone loses a digit for each tenfold in b log a.
-HWY_INLINE Vector power(Vector a, Vector b) {
-  const Vector whole = hn::Round(b);
-  const Vector size = hn::Abs(a);
-  const Mask real = hn::Or(hn::Gt(a, splat(0)), hn::Eq(whole, b));
-  Vector y = splat(1);
-  Vector square = a;
-  Vector bits = hn::Abs(whole);
-  for (int bit = 0; bit < 3; ++bit, square *= square) {
-    const Vector half = hn::Floor(bits * splat(0.5F));
-    y = hn::IfThenElse(hn::Eq(half + half, bits), y, y * square);
-    bits = half;
-  }
-  y = hn::IfThenElse(hn::Lt(whole, splat(0)), splat(1) / y, y) * hn::Exp(kFloats, (b - whole) * hn::Log(kFloats, size));
-  const Mask in_range = hn::And(hn::And(real, between(-7, whole, 7)), between(2e-5F, size, 5e4F));
-  return patched(y, in_range, a, b, [](float x, float e) { return std::pow(x, e); });
-}
-
-template <Op op>
-HWY_INLINE Vector on_floats(Vector a, Vector b, Vector c) {
-  switch (op) {
-    case Op::neg: return hn::Neg(a);
-    case Op::abs: return hn::Abs(a);
-    case Op::floor: return hn::CopySign(hn::Floor(a), a);
-    case Op::ceil: return hn::CopySign(hn::Ceil(a), a);
-    case Op::round:  // Highway's one-lane Round adds a half, which rounds twice
-      return patched(hn::Round(a), hn::FirstN(kFloats, kLanes > 1 ? kLanes : 0), a, a,
-                     [](float x, float) { return std::nearbyint(x); });
-    case Op::sqrt: return hn::Sqrt(a);
-    case Op::exp: return exponential(a);
-    case Op::expm1:
-      return patched(hn::CopySign(hn::Expm1(kFloats, a), a), hn::Le(a, splat(88)), a, a,
-                     [](float x, float) { return std::expm1(x); });
-    case Op::log:
-      return patched(hn::Log(kFloats, a), between(2e-38F, a, 3e38F), a, a, [](float x, float) { return std::log(x); });
-    case Op::log1p:
-      return patched(hn::Log1p(kFloats, a), between(-0.999F, a, 1e30F), a, a,
-                     [](float x, float) { return std::log1p(x); });
-    case Op::sin:
-      return patched(hn::IfThenElse(hn::Eq(a, splat(0)), a, hn::Sin(kFloats, a)), between(-1000, a, 1000), a, a,
-                     [](float x, float) { return std::sin(x); });
-    case Op::cos:
-      return patched(hn::Cos(kFloats, a), between(-1000, a, 1000), a, a, [](float x, float) { return std::cos(x); });
-    case Op::tanh: return hn::IfThenElse(hn::IsNaN(a), a, hn::Tanh(kFloats, a));
-    case Op::sigmoid: return logistic(a);
-    case Op::erf: return error_function(a);
-    case Op::add: return a + b;
-    case Op::sub: return a - b;
-    case Op::mul: return a * b;
-    case Op::div: return a / b;
-    case Op::pow: return power(a, b);
-    case Op::min: return minimum(a, b);
-    case Op::max: return maximum(a, b);
-    case Op::less: return truth(hn::Lt(a, b));
-    case Op::less_equal: return truth(hn::Le(a, b));
-    case Op::equal: return truth(hn::Eq(a, b));
-    case Op::fma: return hn::MulAdd(a, b, c);
-    case Op::where: return hn::IfThenElse(hn::Eq(a, splat(0)), c, b);
-    default: return a;
-  }
-}
-
-template <Op op>
-void float_loop(void* out, const Source* operands, int64_t size) {
-  constexpr int kLast = std::max(operand_count(op), 1) - 1;
-  const Source a = operands[0];
-  const Source b = operands[std::min(1, kLast)];
-  const Source c = operands[kLast];
-  const auto at = [](Source source, int64_t i)
-                      HEDDLE_INLINE { return load(static_cast<const float*>(source.data) + (i & source.mask)); };
-  _Pragma("GCC unroll 2") for (int64_t i = 0; i < size; i += kLanes) {
-    store(on_floats<op>(at(a, i), at(b, i), at(c, i)), static_cast<float*>(out) + i);
-  }
-}
 
 // Integers and conversions are plain blocks that the compiler vectorises, because Highway's cover of 64-bit lanes
 // differs between its versions and targets.
@@ -128,12 +21,18 @@ template <class Function, class Out, class... In, size_t... K>
 HWY_INLINE void run_blocks(Out (Function::* /*signature*/)(In...) const, std::index_sequence<K...> /*operands*/,
                            void* out, const Source* operands, int64_t size) {
   const Source sources[] = {operands[K]...};
-  for (int64_t i = 0; i < size; i += kBlock) {
+  const auto at = [&](int64_t i, int j) HEDDLE_INLINE {
+    return Function()((static_cast<const In*>(sources[K].data) + (i & sources[K].mask))[j]...);
+  };
+  int64_t i = 0;
+  for (; i + kBlock <= size; i += kBlock) {
     Out block[kBlock];
-    _Pragma("GCC unroll 1") for (int j = 0; j < kBlock; ++j) block[j] =
-        Function()((static_cast<const In*>(sources[K].data) + (i & sources[K].mask))[j]...);
+    _Pragma("GCC unroll 1") for (int j = 0; j < kBlock; ++j) block[j] = at(i, j);
     std::copy_n(block, kBlock, static_cast<Out*>(out) + i);
   }
+  // Two indices that wrap keep the compiler from vectorising this too.
+  _Pragma("GCC unroll 1") for (; i < size; ++i) static_cast<Out*>(out)[i] =
+      at(i & -kBlock, static_cast<int>(i % kBlock));
 }
 
 template <size_t Arity, class Function>
@@ -190,20 +89,9 @@ Loop integer_loop(Op op) {
   }
 }
 
-template <Op... ops>
-Loop float_loop_among(Op op) {
-  Loop loop = nullptr;
-  ((loop = op == ops ? float_loop<ops> : loop), ...);
-  return loop;
-}
-
 Loop loop_for(Op op, DType dtype, DType operand) {
   if (op == Op::cast) return cast_loop(dtype, operand);
-  if (operand != DType::f32) return operand == DType::i64 ? integer_loop(op) : nullptr;
-  return float_loop_among<Op::neg, Op::abs, Op::floor, Op::ceil, Op::round, Op::sqrt, Op::exp, Op::expm1, Op::log,
-                          Op::log1p, Op::sin, Op::cos, Op::tanh, Op::sigmoid, Op::erf, Op::add, Op::sub, Op::mul,
-                          Op::div, Op::pow, Op::min, Op::max, Op::less, Op::less_equal, Op::equal, Op::fma, Op::where>(
-      op);
+  return operand == DType::i64 ? integer_loop(op) : nullptr;
 }
 
 // Calls body(offset, done, length) for each evenly spaced run among elements [start, start + size) of a layout.
@@ -259,7 +147,13 @@ HWY_INLINE To converted(const From& value) {
 template <class To, class From>
 HWY_INLINE void copy_run(const From* from, int64_t from_stride, To* to, int64_t to_stride, int64_t length) {
   if constexpr (std::is_same_v<To, float> && std::is_same_v<From, float>) {
-    if (to_stride == 1 && from_stride == -1) return void(std::reverse_copy(from + 1 - length, from + 1, to));
+    if (to_stride == 1 && from_stride == -1 && length >= kLanes) {
+      const auto reversed = [&](int64_t i)
+                                HEDDLE_INLINE { store(hn::Reverse(kFloats, load(from + 1 - kLanes - i)), to + i); };
+      reversed(0);
+      for (int64_t i = lanes_to_aligned(to); i + kLanes < length; i += kLanes) reversed(i);
+      return reversed(length - kLanes);
+    }
     if (to_stride == 1 && (from_stride == 0 || from_stride == 1)) {
       const Vector same = splat(*from);
       return for_vectors(length, [&](int64_t i, int64_t n)
@@ -303,25 +197,44 @@ void count_tile(int64_t first, const Layout& layout, int64_t start, int64_t size
   });
 }
 
-float fold_run(Fold fold, const float* x, int64_t size) {
-  if (fold == Fold::sum) return sum_of(x, size);
-  return fold == Fold::max ? largest_of(x, size) : -largest_of(x, size, -1);
+template <bool Products>
+HWY_INLINE Vector term(Terms x, int64_t i, int64_t count) {
+  return Products ? load(x.values + i, count) * load(x.factors + i, count) : load(x.values + i, count);
 }
 
-template <Op op>
-HWY_INLINE void fold_columns_by(const float* x, int64_t rows, int64_t width, float* totals) {
+// Four chains, because one would wait for each addition.
+template <bool Products>
+HWY_INLINE float sum_of(Terms x, int64_t i, int64_t end) {
+  Vector sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+  for (; i + 4 * kLanes <= end; i += 4 * kLanes) {
+    HEDDLE_UNROLL for (int k = 0; k < 4; ++k) sums[k] += term<Products>(x, i + k * kLanes, kLanes);
+  }
+  for (; i < end; i += kLanes) sums[0] += term<Products>(x, i, end - i);
+  return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+void fold_runs(Fold fold, Terms x, int64_t runs, int64_t size, float* results) {
+  for (int64_t i = 0, at = 0; i < runs; ++i, at += size) {
+    if (fold == Fold::sum)
+      results[i] = x.factors != nullptr ? sum_of<true>(x, at, at + size) : sum_of<false>(x, at, at + size);
+    else
+      results[i] = fold == Fold::max ? largest_of(x.values + at, size) : -largest_of(x.values + at, size, -1);
+  }
+}
+
+template <Op op, bool Products = false>
+HWY_INLINE void fold_columns_by(Terms x, int64_t rows, int64_t width, int64_t pitch, float* totals) {
   for_vectors(width, [&](int64_t i, int64_t n) HEDDLE_INLINE {
+    const auto at = [&](int64_t row) HEDDLE_INLINE { return term<Products>(x, row * pitch + i, n); };
     Vector total = load(totals + i, n);
     int64_t row = 0;
-    // Summing four rows first is both quicker and more accurate than one long chain.
-    for (; op == Op::add && row + 4 <= rows; row += 4) {
-      const auto at = [&](int k) HEDDLE_INLINE { return load(x + (row + k) * width + i, n); };
-      total += (at(0) + at(1)) + (at(2) + at(3));
-    }
+    // Where rows are short, summing four first is both quicker and more accurate than one long chain.
+    for (; op == Op::add && pitch < kLongRow && row + 4 <= rows; row += 4)
+      total += (at(row) + at(row + 1)) + (at(row + 2) + at(row + 3));
     // NaNs are noted apart from the total, so that a row waits for only one instruction of the row before.
-    Mask nan = hn::IsNaN(total);
+    auto nan = hn::IsNaN(total);
     for (; row < rows; ++row) {
-      const Vector value = load(x + row * width + i, n);
+      const Vector value = at(row);
       total = op == Op::add ? total + value : (op == Op::max ? hn::Max(total, value) : hn::Min(total, value));
       nan = hn::Or(nan, hn::IsNaN(value));
     }
@@ -329,17 +242,19 @@ HWY_INLINE void fold_columns_by(const float* x, int64_t rows, int64_t width, flo
   });
 }
 
-void fold_columns(Fold fold, const float* x, int64_t rows, int64_t width, float* totals) {
-  if (fold == Fold::sum)
-    fold_columns_by<Op::add>(x, rows, width, totals);
+void fold_columns(Fold fold, Terms x, int64_t rows, int64_t width, int64_t pitch, float* totals) {
+  if (x.factors != nullptr)
+    fold_columns_by<Op::add, true>(x, rows, width, pitch, totals);
+  else if (fold == Fold::sum)
+    fold_columns_by<Op::add>(x, rows, width, pitch, totals);
   else if (fold == Fold::max)
-    fold_columns_by<Op::max>(x, rows, width, totals);
+    fold_columns_by<Op::max>(x, rows, width, pitch, totals);
   else
-    fold_columns_by<Op::min>(x, rows, width, totals);
+    fold_columns_by<Op::min>(x, rows, width, pitch, totals);
 }
 
 const InstructionLoops* loops() {
-  static constexpr InstructionLoops kLoops{loop_for, load_tile, store_tile, count_tile, fold_run, fold_columns};
+  static constexpr InstructionLoops kLoops{loop_for, load_tile, store_tile, count_tile, fold_runs, fold_columns};
   return &kLoops;
 }
 

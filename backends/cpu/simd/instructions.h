@@ -1,4 +1,4 @@
-// The loops that the interpreter strings together: one for each instruction, and those that move and fold a tile.
+// The loops that the interpreter runs on a tile, besides chains: integers, conversions, moves and folds.
 #pragma once
 
 #include <heddle/tensor/kinds.h>
@@ -13,10 +13,19 @@ constexpr int kBlock = 16;
 // Registers hold f32, i64 or f64. A bool is an f32 that is 0 or 1, so that masks are as wide as what they select.
 constexpr DType register_dtype(DType dtype) { return dtype == DType::boolean ? DType::f32 : widened(dtype); }
 
-// Element i is at data[i & mask]. A value that is the same everywhere is one block, with a mask of 0.
+// Rows of this many elements are summed strictly in order, so the bits are the same however many come at once.
+constexpr int kLongRow = 256;
+
+// The block from element i on is at data[i & mask]. A value that is the same everywhere has a mask of 0.
 struct Source {
-  const void* data;
+  void* data;
   int64_t mask;
+};
+
+// What is folded: the values, or for a sum perhaps their products with the factors.
+struct Terms {
+  const float *values, *factors;
+  Terms from(int64_t i) const { return {values + i, factors != nullptr ? factors + i : nullptr}; }
 };
 
 struct InstructionLoops {
@@ -31,9 +40,9 @@ struct InstructionLoops {
   // The same for a counting buffer.
   void (*count)(int64_t offset, const Layout& layout, int64_t start, int64_t size, int64_t* out);
 
-  // Sum, max or min: of a run, and down the columns of dense rows into `totals`.
-  float (*fold_run)(kind::Reduce::Fold fold, const float* x, int64_t size);
-  void (*fold_columns)(kind::Reduce::Fold fold, const float* x, int64_t rows, int64_t width, float* totals);
+  // Sum, max or min: of each of some runs that lie end to end, and down the columns of rows into `totals`.
+  void (*fold_runs)(kind::Reduce::Fold fold, Terms x, int64_t runs, int64_t size, float* results);
+  void (*fold_columns)(kind::Reduce::Fold fold, Terms x, int64_t rows, int64_t width, int64_t pitch, float* totals);
 };
 
 const InstructionLoops& instruction_loops();

@@ -65,6 +65,11 @@ HWY_INLINE void store(Vector value, float* to, int64_t count) {
 #endif
 }
 
+// An unaligned vector costs two accesses to the cache.
+HWY_INLINE int64_t lanes_to_aligned(const float* at) {
+  return static_cast<int64_t>(-(reinterpret_cast<std::uintptr_t>(at) / sizeof(float)) % kLanes);
+}
+
 // `value` in the first `count` lanes, and `rest` in the others.
 HWY_INLINE Vector first(int64_t count, Vector value, Vector rest) {
   return count >= kLanes ? value : hn::IfThenElse(hn::FirstN(kFloats, count), value, rest);
@@ -80,9 +85,14 @@ HWY_INLINE void for_vectors(int64_t size, const Body& body) {
 
 HWY_INLINE float sum_of_lanes(Vector v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)); }
 
-// The processor's minimum and maximum lose a NaN in one operand. These keep it.
+// These keep a NaN in either operand. The instructions of x86 keep it in the second.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(a), a, hn::Min(a, b)); }
+HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(a), a, hn::Max(a, b)); }
+#else
 HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b); }
 HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
+#endif
 
 template <size_t N>
 HWY_INLINE Vector polynomial(Vector x, const float (&highest_first)[N]) {
@@ -91,33 +101,29 @@ HWY_INLINE Vector polynomial(Vector x, const float (&highest_first)[N]) {
   return y;
 }
 
-// Highway's Exp holds up to 104. Every result past 89 is infinite anyway.
-HWY_INLINE Vector exponential(Vector x) {
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, hn::Min(x, splat(89))));
-}
-
-// exp for x <= 0, which is all that a softmax needs, in half the steps. Results under 2^-126 become 0.
+// exp(x) 2^-shift, where that is a normal number and the shift a whole one.
 // x = n ln 2 + r. Adding the magic number leaves n + 127 in the lowest bits, from where a shift makes 2^n.
-HWY_INLINE Vector exp_of_negative(Vector x) {
-  constexpr float kMagic = 0x1.8p23F + 127;
-  const Vector shifted = hn::MulAdd(x, splat(1.44269504F), splat(kMagic));
-  const Vector n = shifted - splat(kMagic);
+HWY_INLINE Vector scaled_exp(Vector x, Vector shift) {
+  const Vector magic = splat(0x1.8p23F + 127) - shift;
+  const Vector shifted = hn::MulAdd(x, splat(1.44269504F), magic);
+  const Vector n = shifted - magic;
   const Vector r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
   constexpr float kSeries[] = {
       0.00138146F, 0.00836871564F, 0.041668389F, 0.166665211F, 0.49999994F, 1, 1};  // a minimax fit
   const Vector power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-87.33F)), polynomial(r, kSeries) * power);
+  return polynomial(r, kSeries) * power;
 }
 
-// Four chains, because one would wait for each addition.
-HWY_INLINE float sum_of(const float* x, int64_t size) {
-  Vector sums[4] = {splat(0), splat(0), splat(0), splat(0)};
-  int64_t i = 0;
-  for (; i + 4 * kLanes <= size; i += 4 * kLanes) {
-    HEDDLE_UNROLL for (int k = 0; k < 4; ++k) sums[k] += load(x + i + k * kLanes);
-  }
-  for (; i < size; i += kLanes) sums[0] += load(x + i, size - i);
-  return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+// For x <= 0, which is all that a softmax needs. Results under 2^-126 become 0.
+HWY_INLINE Vector exp_of_negative(Vector x) {
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-87.33F)), scaled_exp(x, splat(0)));
+}
+
+// The last product is what overflows, or becomes subnormal. It is slow then, so what would be 0 is made so before it.
+HWY_INLINE Vector exponential(Vector x) {
+  const auto negative = hn::Lt(x, splat(0));
+  const Vector scaled = scaled_exp(minimum(x, splat(89)), hn::IfThenElse(negative, splat(-32), splat(32)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-104)), scaled) * hn::IfThenElse(negative, splat(0x1p-32F), splat(0x1p32F));
 }
 
 // The largest of sign * x, or NaN if there is one.
