@@ -48,10 +48,12 @@ class Sweep {
         depthwise_(conv.depth == 1 && conv.width == 1),
         pixel_(depthwise_ && conv.in.channels > conv.loops.lanes ? conv.pitch : conv.in.channels),
         row_(across_.span(across_.count) * pixel_) {
-    // Taps that lie side by side in memory are one segment, which matters when there are only three channels.
-    const bool joined =
-        conv.groups == 1 && !depthwise_ && conv.window.dilation[1] == 1 && conv.pass != Pass::input_gradient;
-    run_ = joined ? conv.window.size[1] : 1;
+    // Taps that lie side by side in memory are one segment, which matters when there are only three channels. With one
+    // channel to a filter, it is enough that they are evenly spaced.
+    const bool dense = conv.groups == 1 && conv.window.dilation[1] == 1 && conv.pass != Pass::input_gradient;
+    if (dense || depthwise_) run_ = std::max<int64_t>(std::ssize(across_.taps), 1);
+    if (depthwise_ && run_ > 1)
+      next_ = {(across_.shifts[1] - across_.shifts[0]) * pixel_, (across_.taps[1] - across_.taps[0]) * conv.pitch};
     for (size_t y = 0; y < down_.taps.size(); ++y) {
       for (size_t x = 0; x < across_.taps.size(); x += run_) {
         segments_.push_back({(down_.shifts[y] - down_.low()) * row_ + (across_.shifts[x] - across_.low()) * pixel_,
@@ -88,9 +90,9 @@ class Sweep {
                   .depth = run_ * conv_.depth,
                   .a = band.data + band_rows_[i].a + group * conv_.depth,
                   .a_row = across_.stride * pixel_,
-                  .a_depth = 1,
+                  .a_depth = next_.a,
                   .b = filters + column,
-                  .b_depth = conv_.pitch,
+                  .b_depth = next_.b,
                   .c = y + pixel * out.channels + column,
                   .c_row = across_.step * out.channels,
                   .bias = bias != nullptr ? bias + column : nullptr,
@@ -111,7 +113,7 @@ class Sweep {
                   .columns = depthwise_ ? out.channels : conv_.width,
                   .depth = out.width,
                   .a = band.data + segment.a + group * conv_.depth,
-                  .a_row = 1,
+                  .a_row = next_.a,
                   .a_depth = across_.stride * pixel_,
                   .b = dy + group * conv_.width,
                   .b_depth = out.channels,
@@ -164,8 +166,9 @@ class Sweep {
   Convolver conv_;
   Axis down_, across_;
   bool depthwise_;
-  int64_t pixel_, row_;  // their floats in a staged band. Channels that are read as vectors are aligned.
-  int64_t run_ = 1;      // taps in a segment
+  int64_t pixel_, row_;           // their floats in a staged band. Channels that are read as vectors are aligned.
+  int64_t run_ = 1;               // taps in a segment
+  Segment next_{1, conv_.pitch};  // the step within one
   int64_t band_ = 0, bands_ = 0;
   std::vector<Segment> segments_;   // where each run of taps lies in a band and in the filters
   std::vector<Segment> band_rows_;  // where each output row starts in a band and in dy

@@ -48,17 +48,16 @@ class Rows {
     for (int64_t i = 0; i < std::min(length, 16 * kLine); i += kLine) __builtin_prefetch(first + i);
   }
 
-  // Calls body(place in the indexed tensor, place in the plain one). Rows that cross the indexed dimension go a strip
-  // at a time, so that the columns that they reach stay in the second cache. If it `adds`, elements that may share a
-  // place go to one task, in the index's order, so that no sum depends on timing.
+  // Calls body(place in the indexed tensor, place in the plain one). If it `adds`, elements that may share a place go
+  // to one task, in the index's order, so that no sum depends on timing. Rows that cross the indexed dimension are
+  // then shared out in strips.
   template <class Body>
   void each_element(const Launch& launch, const Frame& frame, bool adds, const Body& body) const {
     const auto* index = frame.data<int64_t>(launch.inputs[1]);
-    const int64_t tasks = tasks_for(count * length * 4);
-    const bool crosses = steps[1] != 0;
-    const int64_t widest = std::min(ceil_div(kCachedElements, limit), adds ? ceil_div(length, tasks) : length);
-    const int64_t strip = crosses ? round_up(widest, 32) : length;
-    const int64_t together = adds && crosses ? count : 1;
+    const bool crosses = adds && steps[1] != 0;
+    const int64_t tasks = tasks_for(count * length * 4, crosses ? 1 : 4);
+    const int64_t strip = crosses ? round_up(ceil_div(length, tasks), 32) : length;
+    const int64_t together = crosses ? count : 1;
     parallel_ranges(ceil_div(length, strip) * count / together, tasks, [&](int64_t first, int64_t last) {
       // Copies, which the compiler need not read again after each store.
       const auto [step, size, far, take] = std::tuple(steps, limit, jump, body);
@@ -68,11 +67,7 @@ class Rows {
         const int64_t begin = unit / count * strip;
         const int64_t end = std::min(begin + strip, length);
         int64_t i = begin;
-        // The processor cannot foresee the jump to a strip's next row.
-        if (strip < length && unit % count + 2 < count) {
-          const int64_t* later = index + starts_[0].offset_of(unit % count + 2);
-          for (int64_t k = begin; k < end; k += 8) __builtin_prefetch(later + k * step[0]);
-        }
+
         // A dense row that holds its own targets needs no multiplying, up to its first bad index.
         for (const int64_t* own = index + at[0];
              along && i < end && static_cast<std::uint64_t>(own[i]) < static_cast<std::uint64_t>(size); ++i)
@@ -91,8 +86,6 @@ class Rows {
   bool whole = false;  // a row has one index and is dense on both sides, as in an embedding
 
  private:
-  static constexpr int64_t kCachedElements = 128 << 10;
-
   std::array<Layout, 3> starts_;
 };
 

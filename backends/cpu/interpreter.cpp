@@ -52,6 +52,7 @@ Interpreter::Interpreter(const Launch& launch, int64_t size) : launch_(launch), 
   add_outputs(value_of);
   leave_product_to_the_sum();
   cost_ += std::ssize(inputs_) + std::ssize(outputs_);
+  drop_unused_numbers();
   assign_registers();
   setup_ = chained(setup_);
   steps_ = chained(steps_);
@@ -79,6 +80,12 @@ int Interpreter::translate(Instruction instruction) {
   }
   if (op == Op::cast && instruction.dtype == values_[first].dtype) return first;  // widening changes no register
 
+  // A number is converted as its register is filled.
+  if (op == Op::cast && instruction.dtype == DType::f32 && values_[first].uniform) {
+    Instruction number = std::ranges::find(setup_, first, &Step::result)->instruction;
+    number.dtype = dtype;
+    if (number.op == Op::scalar || number.op == Op::constant) return add_step(number, true);
+  }
   bool uniform = true;
   for (int k = 0; k < operand_count(op); ++k) uniform = uniform && values_[instruction.operands[k]].uniform;
   const int value = add_step(instruction, uniform);
@@ -146,6 +153,17 @@ void Interpreter::leave_product_to_the_sum() {
   result_ = last.operands[0];
   factor_ = last.operands[1];
   steps_.pop_back();
+}
+
+void Interpreter::drop_unused_numbers() {
+  std::vector<char> used(values_.size());
+  for (const auto* steps : {&setup_, &steps_}) {
+    for (const Step& step : *steps) {
+      for (const int operand : operands_of(step.instruction)) used[operand] = 1;
+    }
+  }
+  std::erase_if(setup_,
+                [&](const Step& step) { return operand_count(step.instruction.op) == 0 && used[step.result] == 0; });
 }
 
 bool Interpreter::is_link(const Step& step) const {

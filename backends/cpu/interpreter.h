@@ -88,6 +88,7 @@ class Interpreter {
   int add_copy(int value);
   void add_outputs(const std::vector<int>& value_of);
   void leave_product_to_the_sum();
+  void drop_unused_numbers();
   void choose_tiles();
   bool is_link(const Step& step) const;
   void assign_registers();

@@ -3,7 +3,7 @@
 #include <heddle/backends/cpu/blas.h>
 #include <heddle/backends/cpu/interpreter.h>
 #include <heddle/backends/cpu/kernels.h>
-#include <heddle/backends/cpu/pool.h>
+#include <heddle/backends/cpu/partial_sums.h>
 #include <heddle/backends/cpu/simd/product.h>
 
 #include <tuple>
@@ -19,6 +19,12 @@ constexpr int64_t kStripRows = 48;  // whole register tiles of 6 or 8 rows, and 
 
 struct Block {
   int64_t batch, row, rows, column, columns;
+};
+
+// Of the depth. Unless it is the whole, it has sums of its own.
+struct Part {
+  int64_t first, last;
+  float* sums;
 };
 
 // A stack of matrices.
@@ -91,6 +97,7 @@ class Multiplication {
     // The register tile is tuned for vectors of 8 and 16 lanes. On narrower ones, OpenBLAS's assembly is the faster.
     if (loops_.lanes < 8 && std::min({rows_, columns_, depth_}) >= 64 && suits_blas()) method_ = Method::blas;
     if (rows_ <= 4 && a_.column == 1 && b_.row == 1 && b_.column != 1) method_ = Method::dots;
+    if (method_ == Method::tiles && is_deep()) method_ = Method::slices;
     if (launch.program == nullptr) return;
     if (method_ == Method::tiles && slices == 1) step_size_ = step_size_slot(launch, launch.outputs[0]);
     if (step_size_ < 0) epilogue_.emplace(launch, batches_ * rows_ * columns_);
@@ -103,10 +110,11 @@ class Multiplication {
   }
 
   void run_floats(const Frame& frame) const {
+    if (method_ == Method::slices) return by_slices(frame);
     for_blocks([&](const Block& block) {
       std::optional<Interpreter::Run> run;
       if (epilogue_) run.emplace(*epilogue_, frame, columns_);
-      if (method_ == Method::tiles) return by_tiles(frame, block, run);
+      if (method_ == Method::tiles) return by_tiles(frame, block, run, {0, depth_, nullptr});
       float* c = run ? scratch(Scratch::result, block.rows * block.columns) : result<float>(frame, block);
       const int64_t c_row = run ? block.columns : columns_;
       if (method_ == Method::blas) by_blas(frame, block, c, c_row);
@@ -120,7 +128,7 @@ class Multiplication {
   }
 
  private:
-  enum class Method : std::uint8_t { tiles, dots, blas };
+  enum class Method : std::uint8_t { tiles, slices, dots, blas };
 
   // As large as the caches allow, since each block packs b anew, and then halved until every thread has its share.
   void choose_blocks() {
@@ -142,6 +150,27 @@ class Multiplication {
     }
     block_columns_ = round_up(ceil_div(columns_, across), loops_.lanes);
     block_rows_ = ceil_div(rows_, down);
+  }
+
+  // Whether threads would move much less memory if they shared out the depth, each with a whole result of its own.
+  bool is_deep() const {
+    const int64_t threads = std::min<int64_t>(tasks_, thread_count());
+    const int64_t by_blocks = rows_ * ceil_div(columns_, block_columns_) + columns_ * ceil_div(rows_, block_rows_);
+    return batches_ == 1 && columns_ <= kMaxBlockColumns && rows_ <= kMaxBlockRows && depth_ >= threads * kMaxDepth &&
+           4 * (depth_ * (rows_ + columns_) + 3 * threads * rows_ * columns_) < 3 * depth_ * by_blocks;
+  }
+
+  void by_slices(const Frame& frame) const {
+    const Block whole{0, 0, rows_, 0, columns_};
+    const float* sums = sum_in_parallel(depth_, rows_ * columns_ * depth_, rows_ * columns_,
+                                        [&](int64_t first, int64_t last, float* totals) {
+                                          std::optional<Interpreter::Run> none;
+                                          by_tiles(frame, whole, none, {first, last, totals});
+                                        });
+    parallel_ranges(rows_ * columns_, tasks_for(rows_ * columns_), [&](int64_t first, int64_t last) {
+      if (epilogue_) return Interpreter::Run(*epilogue_, frame).span(first, last - first, sums + first);
+      std::copy(sums + first, sums + last, result<float>(frame, whole) + first);
+    });
   }
 
   template <class Body>
@@ -189,7 +218,7 @@ class Multiplication {
                   b_.for_blas(b_.at<T>(frame, block.batch, 0, block.column), columns_), c, c_row);
   }
 
-  void by_tiles(const Frame& frame, const Block& block, std::optional<Interpreter::Run>& run) const {
+  void by_tiles(const Frame& frame, const Block& block, std::optional<Interpreter::Run>& run, const Part& part) const {
     const int64_t panel = loops_.panel_width;
     const bool b_is_compact = b_.row % loops_.lanes == 0 && b_.row <= 2 * panel;
     const bool pack_b = b_.column != 1 || (block.rows > 16 && depth_ > 8 && !b_is_compact);
@@ -200,14 +229,14 @@ class Multiplication {
     const bool one_slice = depth_ <= slice_;
     const int64_t strip_rows = run && one_slice && !pack_a ? kStripRows / 4 : kStripRows;
     float* c = run ? scratch(Scratch::result, (one_slice ? strip_rows : block.rows) * block.columns)
-                   : result<float>(frame, block);
+                   : (part.sums != nullptr ? part.sums : result<float>(frame, block));
 
     Product p{.columns = block.columns, .c_row = run ? block.columns : columns_};
     if (step_size_ >= 0) p.scale = static_cast<float>(frame.scalars[step_size_].real());
-    for (int64_t k = 0; k == 0 || k < depth_; k += slice_) {
-      p.depth = std::min(slice_, depth_ - k);
+    for (int64_t k = part.first; k == 0 || k < part.last; k += slice_) {
+      p.depth = std::min(slice_, part.last - k);
       p.bias = k == 0 ? bias<float>(frame, block) : nullptr;
-      p.accumulate = k > 0 || step_size_ >= 0;
+      p.accumulate = k > part.first || step_size_ >= 0;
       p.b = b_.at<float>(frame, block.batch, k, block.column);
       p.b_depth = b_.row;
       if (pack_b) {

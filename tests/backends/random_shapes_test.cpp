@@ -94,6 +94,29 @@ TEST_CASE("products of random sizes, with programs fused in", "[shapes][large]")
   });
 }
 
+TEST_CASE("deep products with small results", "[shapes][large]") {
+  check_random_cases([](Draw& draw) {
+    const Shape x{draw.size(70), draw(1000, 4000)};
+    const int64_t columns = draw.size(70);
+    const bool fused = draw.coin();
+    return Case{{x, {columns, x[1]}, columns}, [=](const Tensors& in) {
+                  const Tensor y = linear(in[0], in[1], in[2]);
+                  return fused ? y * in[2] : y;
+                }};
+  });
+}
+
+TEST_CASE("maps over long rows that are broadcast, transposed or reversed", "[shapes][large]") {
+  check_random_cases([](Draw& draw) {
+    const Shape shape{draw(1, 3), draw.size(40), draw(300, 2200)};
+    const bool folds = draw.coin();
+    return Case{{shape, {shape[0], shape[2], shape[1]}, shape[2], {shape[1], 1}}, [=](const Tensors& in) {
+                  const Tensor y = where(in[0] > 0, in[0] * in[3], tanh(in[1].mT()) - in[2]);
+                  return folds ? (y * in[3]).sum(2) : flip(y, 2);
+                }};
+  });
+}
+
 TEST_CASE("reductions over random dimensions", "[shapes][large]") {
   check_random_cases([](Draw& draw) {
     const Shape shape{draw.size(20), draw.size(300), draw.size(8), draw.size(40)};

@@ -109,10 +109,10 @@ HWY_INLINE Vector on_floats(Vector a, Vector b, Vector c) {
 }
 
 // The other operands give their k-th vector when called.
-template <Op op, class X, class Y>
-HWY_INLINE void apply(Vector (&held)[kVectors], int place, const X& x, const Y& y) {
+template <Op op, int Vectors, class X, class Y>
+HWY_INLINE void apply(Vector (&held)[Vectors], int place, const X& x, const Y& y) {
   const auto all = [&](const auto& result) HEDDLE_INLINE {
-    HEDDLE_UNROLL for (int k = 0; k < kVectors; ++k) held[k] = result(held[k], x(k), y(k));
+    HEDDLE_UNROLL for (int k = 0; k < Vectors; ++k) held[k] = result(held[k], x(k), y(k));
   };
   if (operand_count(op) == 1 || place == 0)
     all([](Vector own, Vector a, Vector b) HEDDLE_INLINE { return on_floats<op>(own, a, b); });
@@ -139,43 +139,34 @@ constexpr auto long_functions() {
   return all;
 }
 
-// Elements [start, start + size), which fill the vectors unless they are `Ragged`.
-template <bool Ragged>
-HWY_INLINE void run_links(std::span<const Link> chain, const Source* sources, int64_t start, int64_t size,
+// So many vectors from `start` on, each of `lanes` elements.
+template <int Vectors>
+HWY_INLINE void run_links(std::span<const Link> chain, const Source* sources, int64_t start, int64_t lanes,
                           int64_t ahead) {
   static constexpr auto kLong = long_functions<Op::round, Op::exp, Op::expm1, Op::log, Op::log1p, Op::sin, Op::cos,
                                                Op::tanh, Op::sigmoid, Op::erf, Op::pow>();
   const auto address = [&](int value) HEDDLE_INLINE {
     return static_cast<float*>(sources[value].data) + (start & sources[value].mask);
   };
-  // Calls body(k, count) for the vectors that are in use.
-  const auto each = [&](const auto& body) HEDDLE_INLINE {
-    HEDDLE_UNROLL for (int k = 0; k < kVectors; ++k) {
-      if (Ragged && size < (k + 1) * kLanes) return body(k, size - k * kLanes);
-      body(k, kLanes);
-    }
+  Vector held[Vectors];
+  const auto take = [&](const float* from) HEDDLE_INLINE {
+    HEDDLE_UNROLL for (int k = 0; k < Vectors; ++k) held[k] = load(from + k * kLanes, lanes);
   };
-  const auto take = [&](const float* from, Vector(&to)[kVectors]) HEDDLE_INLINE {
-    HEDDLE_UNROLL for (Vector& vector : to) vector = splat(0);
-    each([&](int k, int64_t count) HEDDLE_INLINE { to[k] = load(from + k * kLanes, count); });
+  const auto put = [&](float* to) HEDDLE_INLINE {
+    HEDDLE_UNROLL for (int k = 0; k < Vectors; ++k) store(held[k], to + k * kLanes, lanes);
   };
-  Vector held[kVectors] = {};
+  alignas(64) float spare[Vectors * kLanes];
+  HEDDLE_UNROLL for (Vector& vector : held) vector = splat(0);
   for (const Link& link : chain) {
-    if (!Ragged && link.prefetch >= 0) {
+    if (Vectors == kVectors && link.prefetch >= 0) {
       const float* later = address(link.prefetch) + ahead;
       HEDDLE_UNROLL for (int i = 0; i < kElements; i += kBlock) __builtin_prefetch(later + i);
     }
-    if (link.load >= 0) take(address(link.load), held);
-    alignas(64) float spare[kElements];
-    const float* others[2] = {spare, spare};
-    Vector taken[2][kVectors] = {};
-    HEDDLE_UNROLL for (int n = 0; n < 2; ++n) {
-      if (link.others[n] < 0) break;
-      others[n] = address(link.others[n]);
-      if (Ragged) take(others[n], taken[n]);
-    }
-    const auto x = [&](int k) HEDDLE_INLINE { return Ragged ? taken[0][k] : load(others[0] + k * kLanes); };
-    const auto y = [&](int k) HEDDLE_INLINE { return Ragged ? taken[1][k] : load(others[1] + k * kLanes); };
+    if (link.load >= 0) take(address(link.load));
+    const float* second = link.others[0] >= 0 ? address(link.others[0]) : spare;
+    const float* third = link.others[1] >= 0 ? address(link.others[1]) : spare;
+    const auto x = [&](int k) HEDDLE_INLINE { return load(second + k * kLanes, lanes); };
+    const auto y = [&](int k) HEDDLE_INLINE { return load(third + k * kLanes, lanes); };
     switch (link.op) {
       case Op::input: break;
       case Op::neg: apply<Op::neg>(held, link.held, x, y); break;
@@ -195,27 +186,27 @@ HWY_INLINE void run_links(std::span<const Link> chain, const Source* sources, in
       case Op::fma: apply<Op::fma>(held, link.held == 2 ? 2 : 0, x, y); break;
       case Op::where: apply<Op::where>(held, link.held, x, y); break;
       default:
-        HEDDLE_UNROLL for (int k = 0; k < kVectors; ++k) store(held[k], spare + k * kLanes);
-        kLong[static_cast<size_t>(link.op)](link.held == 0 ? spare : others[0], link.held == 0 ? others[0] : spare,
-                                            size, spare);
-        HEDDLE_UNROLL for (int k = 0; k < kVectors; ++k) held[k] = load(spare + k * kLanes);
+        put(spare);
+        kLong[static_cast<size_t>(link.op)](link.held == 0 ? spare : second, link.held == 0 ? second : spare,
+                                            Vectors * lanes, spare);
+        take(spare);
     }
-    if (link.store < 0) continue;
-    float* to = address(link.store);
-    each([&](int k, int64_t count) HEDDLE_INLINE { store(held[k], to + k * kLanes, count); });
+    if (link.store >= 0) put(address(link.store));
   }
 }
 
-HWY_NOINLINE void run_ragged(std::span<const Link> chain, const Source* sources, int64_t start, int64_t size) {
-  run_links<true>(chain, sources, start, size, 0);
+HWY_NOINLINE void run_singly(std::span<const Link> chain, const Source* sources, int64_t start, int64_t end) {
+  for (; start < end; start += kLanes) run_links<1>(chain, sources, start, std::min<int64_t>(kLanes, end - start), 0);
 }
 
 void run_chain(std::span<const Link> chain, const Source* sources, int64_t size, int64_t ahead) {
   const int last = chain.back().store;
   int64_t start = size >= 4 * kElements && last >= 0 ? lanes_to_aligned(static_cast<float*>(sources[last].data)) : 0;
-  if (start > 0) run_ragged(chain, sources, 0, start);
-  for (; start + kElements <= size; start += kElements) run_links<false>(chain, sources, start, kElements, ahead);
-  if (start < size) run_ragged(chain, sources, start, size - start);
+  if (start > 0) run_singly(chain, sources, 0, start);
+  for (; start + kElements <= size; start += kElements) run_links<kVectors>(chain, sources, start, kLanes, ahead);
+  for (; start + kElements / 4 <= size; start += kElements / 4)
+    run_links<kVectors / 4>(chain, sources, start, kLanes, ahead);
+  if (start < size) run_singly(chain, sources, start, size);
 }
 
 RunChain runner() { return run_chain; }

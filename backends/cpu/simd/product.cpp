@@ -90,14 +90,18 @@ void multiply(const Product& p) {
 
 template <int Rows>
 HWY_INLINE void multiply_channel_rows(const Product& p, int64_t row) {
+  const int64_t a_row = p.a_row;
+  const int64_t a_depth = p.a_depth;
+  const int64_t b_depth = p.b_depth;
   for_vectors(p.columns, [&](int64_t j, int64_t n) HEDDLE_INLINE {
     Vector sums[Rows];
     HEDDLE_UNROLL for (Vector& sum : sums) sum = p.bias != nullptr ? load(p.bias + j, n) : splat(0);
     for (const Segment& segment : p.segments) {
-      for (int64_t k = 0; k < p.depth; ++k) {
-        const float* a = p.a + segment.a + row * p.a_row + k * p.a_depth + j;
-        const Vector right = load(p.b + segment.b + k * p.b_depth + j, n);
-        HEDDLE_UNROLL for (int i = 0; i < Rows; ++i) sums[i] = hn::MulAdd(load(a + i * p.a_row, n), right, sums[i]);
+      const float* a = p.a + segment.a + row * a_row + j;
+      const float* b = p.b + segment.b + j;
+      for (int64_t k = p.depth; k > 0; --k, a += a_depth, b += b_depth) {
+        const Vector right = load(b, n);
+        HEDDLE_UNROLL for (int i = 0; i < Rows; ++i) sums[i] = hn::MulAdd(load(a + i * a_row, n), right, sums[i]);
       }
     }
     HEDDLE_UNROLL for (int i = 0; i < Rows; ++i) {
@@ -110,6 +114,8 @@ HWY_INLINE void multiply_channel_rows(const Product& p, int64_t row) {
 void multiply_channels(const Product& p) {
   int64_t row = 0;
   for (; row + 8 <= p.rows; row += 8) multiply_channel_rows<8>(p, row);
+  // Rows may be made twice, if that does not add to them twice.
+  if (!p.accumulate && row > 0 && p.rows - row > 3) return multiply_channel_rows<8>(p, p.rows - 8);
   for (; row + 3 <= p.rows; row += 3) multiply_channel_rows<3>(p, row);
   for (; row < p.rows; ++row) multiply_channel_rows<1>(p, row);
 }
