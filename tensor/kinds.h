@@ -5,6 +5,7 @@
 #include <heddle/tensor/group.h>
 #include <heddle/tensor/program.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -84,6 +85,7 @@ struct CrossEntropy {
   bool summed;   // one loss, and not one a row
   bool average;  // over the count of targets that are not ignored
   std::int64_t ignore_index;
+  bool smoothed;
   bool operator==(const CrossEntropy&) const = default;
 };
 
@@ -121,9 +123,9 @@ struct Pool {
 
 // Softmax attention, a tile of 64 queries by 64 keys at a time, so that the scores are never stored.
 // Forward: q (b, h, n, d), k (b, g, m, d), v (b, g, m, e), extras -> out (b, h, n, e), dense f32 logsumexp (b, h, n).
-// Gradient: q, k, v, dout, logsumexp, delta, extras -> dq, dk, dv, and one for each table. delta = dout·out -
-// dlogsumexp, in any layout. Only the last dimension of q, k, v and their like is dense. The extras, all dense, are
-// these if it has them:
+// Gradient: q, k, v, dout, logsumexp, out, extras -> dq, dk, dv, and one for each table. Only the last dimension of
+// q, k, v and their like is dense. The extras, all dense, are these if it has them:
+//   dlogsumexp
 //   bounds  i64 (b, 3): a sample's first key, the end of its keys, and the end of its queries
 //   tiles   i32: where each row of tiles starts, for (list, query tile) and then for (list, key tile), and one more;
 //           then the rows, as pairs of the other tile and its mask, or -1 if it is full
@@ -141,8 +143,9 @@ struct Attention {
   // Both null, or the new score, and its gradient: that of the old score, then an index and a value for each lookup.
   std::shared_ptr<const Program> score, score_gradient;
   std::array<std::int8_t, 16> gradient_tables{};  // the table of each of those lookups
+  bool dlogsumexp = false;
 
-  int bounds_at() const { return pass == Pass::forward ? 3 : 6; }
+  int bounds_at() const { return pass == Pass::forward ? 3 : (dlogsumexp ? 7 : 6); }
   int tiles_at() const { return bounds_at() + (bounds ? 1 : 0); }
   int tables_at() const { return tiles_at() + (listed_heads > 0 ? 2 : 0); }
   bool operator==(const Attention&) const = default;
@@ -158,6 +161,25 @@ struct LinearAttention {
   bool reverse;  // over j >= i
   bool tf32;
   bool operator==(const LinearAttention&) const = default;
+
+  // For a GPU, sequences are cut into segments of this many tokens, until there are enough of them to fill one.
+  static std::int64_t span(std::int64_t sequences, std::int64_t length) {
+    const std::int64_t segments = std::min<std::int64_t>(511 / sequences + 1, 32);
+    return ((length - 1) / (128 * segments) + 1) * 128;
+  }
+};
+
+// The same as a weighted mean, through a feature map: y[i] = the sum over j <= i of w[i, j] v[j], divided by
+// total[i] = epsilon + the sum of those w[i, j] = φ(q[i]) · φ(k[j]). Widths are multiples of 8, up to kWidest.
+// Forward: q, k, v -> y, dense f32 totals (b, h, n), and dense f32 sums (b, h, segments, kWidest + 1, kWidest), in
+// which the backend keeps what it likes of each segment. Gradient: q, k, v, y, totals, sums, dy -> dq, dk, dv.
+// One scalar: epsilon.
+struct LinearMean {
+  static constexpr int kWidest = 64;
+  Pass pass;
+  std::int64_t span;                        // tokens in a segment: a multiple of 64
+  std::shared_ptr<const Program> features;  // x -> φ(x), and its slope
+  bool operator==(const LinearMean&) const = default;
 };
 
 // For training in several processes. Dense f32 or f64 x -> dense y, the sum of x over the group.
@@ -172,6 +194,6 @@ namespace heddle {
 
 using Kind = std::variant<kind::Map, kind::Reduce, kind::Matmul, kind::Gather, kind::ScatterAdd, kind::Scan, kind::Sort,
                           kind::Softmax, kind::CrossEntropy, kind::LayerNorm, kind::Convolution, kind::Pool,
-                          kind::Attention, kind::LinearAttention, kind::AllReduce>;
+                          kind::Attention, kind::LinearAttention, kind::LinearMean, kind::AllReduce>;
 
 }  // namespace heddle

@@ -40,6 +40,16 @@ struct Launch {
            (scatter != nullptr && scatter->assigns);
   }
 
+  // Of its inputs and then its outputs.
+  template <class Body>
+  void each_buffer(const Body& body) const {
+    for (const auto* operands : {&inputs, &outputs}) {
+      for (const Operand& operand : *operands) {
+        if (operand.buffer != Operand::kCounting) body(operand.buffer);
+      }
+    }
+  }
+
   // Gives a map's inputs its outputs' shape. Recording leaves this to the backend, which does it once a plan.
   void broadcast_inputs() {
     for (int i = 0; std::holds_alternative<kind::Map>(kind) && i < std::ssize(inputs); ++i) {

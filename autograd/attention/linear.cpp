@@ -1,7 +1,9 @@
 // The definition, with every pair in memory, and the chunked kernel, whose gradients are three more calls of itself.
 #include <heddle/autograd/attention/heads.h>
 #include <heddle/autograd/attention/linear.h>
+#include <heddle/autograd/derivative.h>
 #include <heddle/autograd/ops/fused.h>
+#include <heddle/autograd/ops/join.h>
 #include <heddle/autograd/ops/math.h>
 #include <heddle/autograd/ops/matmul.h>
 #include <heddle/tensor/check.h>
@@ -11,6 +13,12 @@ namespace {
 
 constexpr const char* kOp = "causal_product";
 using Scaled = kind::LinearAttention::Scaled;
+
+void check_shapes(const char* op, const Tensor& q, const Tensor& k, const Tensor& v) {
+  require(q.dim() == 4 && k.shape() == q.shape() && v.dim() == 4 && v.shape().slice(0, 3) == q.shape().slice(0, 3),
+          "{}: q {}, k {} and v {} must be (batch, heads, length, width), and only v's width may differ", op, q.shape(),
+          k.shape(), v.shape());
+}
 
 Tensor definition(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& log_scale, Scaled scaled) {
   const WithPrecision exact(Precision::f32);
@@ -42,9 +50,7 @@ Tensor fused(const kind::LinearAttention& kernel, std::array<Tensor, 3> qkv, con
 }  // namespace
 
 Tensor causal_product(const Tensor& q, const Tensor& k, const Tensor& v, const Scale& scale) {
-  require(q.dim() == 4 && k.shape() == q.shape() && v.dim() == 4 && v.shape().slice(0, 3) == q.shape().slice(0, 3),
-          "{}: q {}, k {} and v {} must be (batch, heads, length, width), and only v's width may differ", kOp,
-          q.shape(), k.shape(), v.shape());
+  check_shapes(kOp, q, k, v);
   kind::LinearAttention kernel{Scaled::nothing, false, modes().precision != Precision::f32};
   const auto is_narrow = [&](const Tensor& x) { return x.dtype() == DType::bf16 && supports(kernel, x); };
   if (!scale.log_scale.defined() && is_narrow(q) && is_narrow(k) && is_narrow(v)) return fused(kernel, {q, k, v}, {});
@@ -61,6 +67,53 @@ Tensor causal_product(const Tensor& q, const Tensor& k, const Tensor& v, const S
   const bool fits = supports(kernel, wide[0]) && v.numel() > 0;
   return (fits ? fused(kernel, wide, log_scale) : definition(wide[0], wide[1], wide[2], log_scale, kernel.scaled))
       .to(v.dtype());
+}
+
+CausalMean::CausalMean(const Elementwise& features) : features_(features) {
+  const std::array x{Expr::input(0, DType::f32)};
+  const Expr value = features.on(x);
+  const Program source = compile({value});
+  const auto reads = [](const Instruction& instruction) { return instruction.op == Op::input; };
+  const auto place = std::find_if(source.code.begin(), source.code.end(), reads) - source.code.begin();
+  require(place < std::ssize(source.code), "causal mean: the feature map must read its argument");
+  const Expr slope = derivative(source, static_cast<int>(place), x, value, cast(1, DType::f32));
+  traced_ = std::make_shared<Program>(compile({value, slope}).lowered());
+}
+
+// A column of ones sums the weights. Tensor cores read rows of bf16 in eights, so there it is eight columns.
+Tensor CausalMean::composed(const Tensor& q, const Tensor& k, const Tensor& v, double epsilon) const {
+  const int64_t ones = v.dtype() == DType::bf16 ? 8 : 1;
+  const Tensor both = causal_product(features_(q), features_(k), pad(v, {0, ones}, {.value = 1}));
+  const std::vector<Tensor> sums = split(both, {v.size(3), ones}, 3);
+  return sums[0] * (1 / (widen(sums[1].narrow(3, 0, 1)) + epsilon)).to(both.dtype());
+}
+
+Tensor CausalMean::operator()(const Tensor& q, const Tensor& k, const Tensor& v, double epsilon) const {
+  constexpr const char* kMean = "causal mean";
+  constexpr int64_t kWidest = kind::LinearMean::kWidest;
+  check_shapes(kMean, q, k, v);
+  kind::LinearMean kernel{Pass::forward, 0, traced_};
+  const auto suits = [&](const Tensor& x) { return supports(kernel, x) && x.size(3) % 8 == 0 && x.size(3) <= kWidest; };
+  if (!suits(q) || !suits(k) || !suits(v)) return composed(q, k, v, epsilon);
+
+  kernel.span = kind::LinearAttention::span(q.size(0) * q.size(1), q.size(2));
+  const std::array qkv{with_dense_rows(q), with_dense_rows(k), with_dense_rows(v)};
+  const TensorOptions wide{DType::f32, q.device()};
+  const Tensor y = allocate_heads(qkv[2], v.size(3));
+  const Tensor totals = Tensor::allocate(q.shape().slice(0, 3), wide);
+  const Tensor sums =
+      Tensor::allocate({q.size(0), q.size(1), (q.size(2) - 1) / kernel.span + 1, kWidest + 1, kWidest}, wide);
+  enqueue(kMean, kernel, qkv, {y, totals, sums}, std::array<Scalar, 1>{epsilon});
+  kernel.pass = Pass::input_gradient;
+  return with_gradient(kMean, y, qkv, {qkv[0], qkv[1], qkv[2], y, totals, sums}, [*this, kernel, epsilon](Backward& b) {
+    if (b.recorded()) return differentiate(b, [&](TensorList in) { return composed(in[0], in[1], in[2], epsilon); });
+    std::vector<Tensor> gradients;
+    for (int i = 0; i < 3; ++i) gradients.push_back(allocate_heads(b.saved(i), b.shape(i)[3]));
+    enqueue(kMean, kernel,
+            {b.saved(0), b.saved(1), b.saved(2), b.saved(3), b.saved(4), b.saved(5), with_dense_rows(b.grad())},
+            gradients);
+    for (int i = 0; i < 3; ++i) b.give(i, gradients[i]);
+  });
 }
 
 Tensor running_max(const Tensor& x, int64_t dim) {

@@ -1,7 +1,7 @@
 // Causal attention with no softmax, in time and memory that grow with the length alone.
 #pragma once
 
-#include <heddle/tensor/tensor.h>
+#include <heddle/autograd/elementwise.h>
 
 namespace heddle::attention {
 
@@ -15,6 +15,19 @@ struct Scale {
 
 // y[i] = the sum over j <= i of (q[i] · k[j]) v[j] exp(log_scale[j] - log_scale[i]), in (batch, heads, length, width).
 Tensor causal_product(const Tensor& q, const Tensor& k, const Tensor& v, const Scale& scale = {});
+
+// The mean of v[j] over j <= i, weighted by φ(q[i]) · φ(k[j]), with `epsilon` added to the sum of the weights.
+class CausalMean {
+ public:
+  explicit CausalMean(const Elementwise& features);
+  Tensor operator()(const Tensor& q, const Tensor& k, const Tensor& v, double epsilon) const;
+
+ private:
+  Tensor composed(const Tensor& q, const Tensor& k, const Tensor& v, double epsilon) const;
+
+  Elementwise features_;
+  std::shared_ptr<const Program> traced_;
+};
 
 // The largest value so far along a dimension, with no gradient.
 Tensor running_max(const Tensor& x, int64_t dim);

@@ -93,8 +93,12 @@ Tensor fused_class_loss(const char* op, const Tensor& scores, const Tensor& targ
 Tensor loss_of_rows(const char* op, const Tensor& scores, const Tensor& targets, bool logits,
                     const ClassLossOptions& options) {
   const Reduction reduction = options.reduction;
-  const kind::CrossEntropy kernel{Pass::forward, logits, reduction != Reduction::none, reduction == Reduction::mean,
-                                  options.ignore_index};
+  const kind::CrossEntropy kernel{Pass::forward,
+                                  logits,
+                                  reduction != Reduction::none,
+                                  reduction == Reduction::mean,
+                                  options.ignore_index,
+                                  options.label_smoothing != 0};
   if (targets.dim() == 1 && !options.weight.defined() && supports(kernel, scores)) {
     return fused_class_loss(op, scores.contiguous(), targets.contiguous(), kernel, options);
   }

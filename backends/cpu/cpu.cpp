@@ -29,6 +29,7 @@ class CpuStream : public Stream {
       workspace_ = HostBlock(plan.workspace_bytes);
     }
     addresses_.assign(batch.addresses.begin(), batch.addresses.end());
+    addresses_.resize(plan.buffers.size());
     for (size_t i = 0; i < addresses_.size(); ++i) {
       if (plan.places[i] >= 0) addresses_[i] = workspace_.data() + plan.places[i];
     }
@@ -57,7 +58,9 @@ class CpuStream : public Stream {
 
 class CpuBackend : public HostBackend {
  public:
-  bool supports(const Kind& /*kind*/, DType dtype) const override { return dtype == DType::f32; }
+  bool supports(const Kind& kind, DType dtype) const override {
+    return dtype == DType::f32 && !std::holds_alternative<kind::LinearMean>(kind);
+  }
   std::unique_ptr<Stream> open_stream() override { return std::make_unique<CpuStream>(); }
 };
 

@@ -28,6 +28,7 @@ Kernel prepare(const kind::LinearAttention& attention, const Launch& launch);
 // For the dtypes that a kind has no fast loop for.
 Kernel reference_kernel(const Launch& launch);
 
-inline Kernel prepare(const kind::AllReduce& /*sum*/, const Launch& launch) { return reference_kernel(launch); }
+// And for the kinds that have none.
+inline Kernel prepare(const auto& /*kind*/, const Launch& launch) { return reference_kernel(launch); }
 
 }  // namespace heddle::cpu

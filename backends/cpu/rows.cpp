@@ -59,13 +59,13 @@ void class_loss_gradient(const kind::CrossEntropy& loss, const Launch& launch, c
     if (targets[row] == loss.ignore_index) return std::fill(gradient, gradient + rows.width, 0.0F);
     const float scale = frame.data<float>(launch.inputs[4])[loss.summed ? 0 : row] / divisor;
     const float shift = 0 - scale * smoothing / static_cast<float>(rows.width);
-    if (loss.logits) {
-      const SoftmaxStats stats = frame.data<SoftmaxStats>(launch.inputs[2])[row];
-      rows.loops.scaled_softmax(frame.data<float>(launch.inputs[0]) + at, rows.width, stats, scale, shift, gradient);
-    } else {
-      std::fill_n(gradient, rows.width, shift);
-    }
-    gradient[frame.checked_index(launch, targets[row], rows.width)] -= scale * (1 - smoothing);
+    const auto write = [&](int64_t first, int64_t count, float added) {
+      if (!loss.logits) return std::fill(gradient + first, gradient + first + count, added);
+      rows.loops.scaled_softmax(frame.data<float>(launch.inputs[0]) + at + first, count,
+                                frame.data<SoftmaxStats>(launch.inputs[2])[row], scale, added, gradient + first);
+    };
+    write(0, rows.width, shift);
+    write(frame.checked_index(launch, targets[row], rows.width), 1, shift - scale * (1 - smoothing));
   });
 }
 
@@ -108,10 +108,8 @@ Kernel prepare(const kind::Softmax& softmax, const Launch& launch) {
 
 Kernel prepare(const kind::CrossEntropy& loss, const Launch& launch) {
   const auto run = loss.pass == Pass::forward ? class_loss : class_loss_gradient;
-  return [run, loss, &launch, all = Rows(launch), targets = Rows(launch, false)](const Frame& frame) {
-    const bool picks = loss.pass == Pass::forward && !loss.logits && frame.scalar(launch, 0).real() == 0;
-    run(loss, launch, picks ? targets : all, frame);
-  };
+  const Rows rows(launch, loss.pass != Pass::forward || loss.logits || loss.smoothed);
+  return [run, loss, &launch, rows](const Frame& frame) { run(loss, launch, rows, frame); };
 }
 
 Kernel prepare(const kind::LayerNorm& norm, const Launch& launch) {

@@ -57,6 +57,33 @@ size_t independent_updates(std::span<const Launch> launches) {
   return count;
 }
 
+// Updates go in waves that shrink, by when their gradients are ready, so that most run beside the backward pass.
+std::vector<std::vector<const Launch*>> waves_of(std::span<const Launch> updates, const plan::Plan& plan) {
+  constexpr int64_t kLeast = 1 << 18;  // elements
+  std::vector<const Launch*> last_use(plan.buffers.size(), plan.launches.data());
+  for (const Launch& launch : std::span(plan.launches.data(), updates.data()))
+    launch.each_buffer([&](int buffer) { last_use[buffer] = &launch; });
+  std::multimap<const Launch*, const Launch*> by_time;
+  int64_t left = 0;
+  for (const Launch& update : updates) {
+    const Launch* ready = plan.launches.data();
+    update.each_buffer([&](int buffer) { ready = std::max(ready, last_use[buffer]); });
+    by_time.emplace(ready, &update);
+    left += update.outputs[0].shape().numel();
+  }
+  std::vector<std::vector<const Launch*>> waves;
+  int64_t end = left;  // what is left when the wave is full
+  for (const auto& [ready, update] : by_time) {
+    if (left <= end) {
+      waves.emplace_back();
+      end = left > 2 * kLeast ? left * 2 / 5 : -1;
+    }
+    waves.back().push_back(update);
+    left -= update->outputs[0].shape().numel();
+  }
+  return waves;
+}
+
 }  // namespace
 
 Executable::Executable(Gpu& gpu, FaultFlag flag, const plan::Plan& plan, std::vector<char> aligned)
@@ -85,14 +112,16 @@ void Executable::lower_launches() {
     const std::span<const Launch> together = rest.first(updates > 0 ? updates : *group);
     rest = rest.subspan(together.size());
     group += std::max<int64_t>(static_cast<int64_t>(updates), 1);
+    std::vector<const Launch*> launches;
+    for (const Launch& launch : together) launches.push_back(&launch);
     const auto own = std::find_if(together.begin(), together.end(),
                                   [](const Launch& launch) { return !std::holds_alternative<kind::Map>(launch.kind); });
     if (own == together.end()) {
-      for (Task& task : lower_maps(setting_, together)) tasks_.push_back(std::move(task));
+      for (const auto& maps : updates > 1 ? waves_of(together, plan_) : std::vector(1, launches)) {
+        for (Task& task : lower_maps(setting_, maps)) tasks_.push_back(std::move(task));
+      }
       continue;
     }
-    std::vector<const Launch*> launches;
-    for (const Launch& launch : together) launches.push_back(&launch);
     std::visit([&](const auto& kind) { lower(kind, *own, tasks_.emplace_back(setting_, launches)); }, own->kind);
   }
 }

@@ -193,4 +193,16 @@ std::string generate_score(const kind::Attention& attention, const Launch& launc
       attention.score != nullptr, value, gradient);
 }
 
+std::string generate_features(const Program& program, Arguments& arguments) {
+  const std::vector rounded(2, Operand{.dtype = DType::bf16});
+  const std::string body =
+      instructions(program, {}, rounded, arguments, [](const Instruction&, size_t) { return "x"; });
+  return message(
+      "struct Features {{\n"
+      "  float value, slope;\n"
+      "  static DEVICE Features of(float x) {{\n{}      return {{v{}, v{}}};\n  }}\n"
+      "}};\n",
+      body, program.outputs[0], program.outputs[1]);
+}
+
 }  // namespace heddle::cuda

@@ -21,6 +21,9 @@ std::string generate_program(const Launch& launch, Arguments& arguments, const P
 // Defines `Score`, as kernels/attention.cuh expects it.
 std::string generate_score(const kind::Attention& attention, const Launch& launch, Arguments& arguments);
 
+// Defines `Features`, as kernels/linear_mean.cuh expects it.
+std::string generate_features(const Program& program, Arguments& arguments);
+
 // The type in which a kernel computes with a dtype.
 std::string value_type(DType dtype);
 

@@ -19,6 +19,7 @@ void lower(const kind::Convolution& conv, const Launch& launch, Task& task);
 void lower(const kind::Pool& pool, const Launch& launch, Task& task);
 void lower(const kind::Attention& attention, const Launch& launch, Task& task);
 void lower(const kind::LinearAttention& attention, const Launch& launch, Task& task);
+void lower(const kind::LinearMean& mean, const Launch& launch, Task& task);
 
 inline void lower(const kind::AllReduce& sum, const Launch& launch, Task& task) {
   const Operand& x = launch.inputs[0];
@@ -26,7 +27,7 @@ inline void lower(const kind::AllReduce& sum, const Launch& launch, Task& task) 
 }
 
 // Maps that do not touch each other's results: one task, and one kernel, for all that have the same program.
-std::vector<Task> lower_maps(const Setting& setting, std::span<const Launch> maps);
+std::vector<Task> lower_maps(const Setting& setting, std::span<const Launch* const> maps);
 
 // Stands before the call of a kernel that assigns.
 constexpr const char* kSkipAfterError = "if (p.checks.failed()) return;\n  ";

@@ -28,9 +28,9 @@ std::string heads_of(Arguments& arguments, const Operand& x, bool reverse = fals
   return message("heads({})", arguments.list(first, strides[0], strides[1], reverse ? -strides[2] : strides[2]));
 }
 
-}  // namespace
+enum class Part : std::uint8_t { forward, sum_dq, sum_dk_and_dv };
 
-void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
+void add_part(const kind::Attention& attention, const Launch& launch, Part part, const Operand& deltas, Task& task) {
   const auto& in = launch.inputs;
   const auto& out = launch.outputs;
   const Shape& q = in[0].shape();
@@ -40,7 +40,8 @@ void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
   const auto extra = [&](bool given, int at) { return given ? arguments.pointer(in[at]) : "nullptr"; };
   const auto scalar = [&](int slot, DType dtype) { return arguments.scalar(launch.first_scalar + slot, dtype); };
   const bool listed = attention.listed_heads > 0;
-  const bool forward = attention.pass == kind::Pass::forward;
+  const bool forward = part == Part::forward;
+  const bool by_key = part == Part::sum_dk_and_dv;
   const std::string problem =
       arguments.list(q[0], q[1], k[1], q[2], k[2], attention.listed_samples, attention.listed_heads,
                      extra(attention.bounds, attention.bounds_at()), extra(listed, attention.tiles_at()),
@@ -48,15 +49,15 @@ void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
                      scalar(2, DType::f64), scalar(3, DType::i64));
 
   const int64_t widest = std::max(q[3], in[2].shape()[3]);
+  const std::span<const Operand> result = forward ? std::span(out).first(1) : std::span(in).subspan(5, 1);
   const bool staged =
-      can_stage(task, widest, {std::span(in).first(forward ? 3 : 4), std::span(out).first(forward ? 1 : 3)});
+      can_stage(task, widest, {std::span(in).first(forward ? 3 : 4), result, std::span(out).first(forward ? 1 : 3)});
   const bool lean = staged && widest <= 64 && attention.score == nullptr;  // it needs few registers
-  const auto strips = [&](const Shape& x) { return x[0] * x[1] * ceil_div(x[2], kTileRows); };
-  const int64_t keys_bytes = staged_bytes(staged, q[3]);
-  const int64_t slot_bytes = keys_bytes + staged_bytes(staged, in[2].shape()[3]);
-  const Grid grid{.blocks = forward ? strips(q) : strips(q) + strips(k),
+  const Shape& owned = by_key ? k : q;
+  const int64_t slot_bytes = staged_bytes(staged, q[3]) + staged_bytes(staged, in[2].shape()[3]);
+  const Grid grid{.blocks = owned[0] * owned[1] * ceil_div(owned[2], kTileRows),
                   .threads = kTileThreads,
-                  .shared_bytes = forward ? 2 * slot_bytes + keys_bytes : 3 * slot_bytes + 1024,
+                  .shared_bytes = by_key ? 3 * slot_bytes + 1024 : 2 * slot_bytes,
                   .resident = lean ? (forward ? 4 : 3) : 2};
 
   const bool many_draws = attention.dropout && q[0] * q[1] * q[2] > UINT32_MAX / k[2];
@@ -65,30 +66,34 @@ void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
               q[3], in[2].shape()[3], attention.causal, listed, attention.dropout, many_draws ? "u64" : "u32",
               element_type(in[0].dtype));
   const std::string score = generate_score(attention, launch, arguments);
-  const std::string read = arguments.list(heads(in[0]), heads(in[1]), heads(in[2]));
-  std::string call;
+  std::string list = arguments.list(heads(in[0]), heads(in[1]), heads(in[2]));
   if (forward) {
-    call = message("{}::forward(p, {{{}}}, {});", start, problem, arguments.list(read, heads(out[0]), out[1]));
+    list = arguments.list(list, heads(out[0]), out[1]);
   } else {
-    // The tables' gradients are summed with atomics.
-    for (const Operand& table : std::span(out).subspan(3)) add_zeros(task, table);
-    call =
-        message("{}::backward(p, {{{}}}, {{{}}});", start, problem,
-                arguments.list(read, heads(in[3]), in[4], heads(in[5]), heads(out[0]), heads(out[1]), heads(out[2])));
+    list = message("{{{}}}", arguments.list(list, heads(in[3]), in[4], extra(attention.dlogsumexp, 6), deltas));
+    list = arguments.list(list, heads(by_key ? out[1] : in[5]), heads(out[by_key ? 2 : 0]));
   }
-  task.add_kernel("attention.cuh", call, std::move(arguments), grid, score);
+  const char* name = forward ? "forward" : (by_key ? "sum_dk_and_dv" : "sum_dq");
+  task.add_kernel("attention.cuh", message("{}::{}(p, {{{}}}, {});", start, name, problem, list), std::move(arguments),
+                  grid, score);
 }
 
-// A sequence is cut into segments until there are enough blocks to fill a GPU.
+}  // namespace
+
+void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
+  if (attention.pass == kind::Pass::forward) return add_part(attention, launch, Part::forward, {}, task);
+  // The tables' gradients are summed with atomics.
+  for (const Operand& table : std::span(launch.outputs).subspan(3)) add_zeros(task, table);
+  const Operand deltas = task.scratch(launch.inputs[4].shape(), DType::f32);
+  for (const Part part : {Part::sum_dq, Part::sum_dk_and_dv}) add_part(attention, launch, part, deltas, task);
+}
+
 void lower(const kind::LinearAttention& attention, const Launch& launch, Task& task) {
-  constexpr int64_t kEnoughBlocks = 512;
-  constexpr int64_t kMostSegments = 32;
   const auto& in = launch.inputs;
   const Shape& q = in[0].shape();
   const int64_t width = in[2].shape()[3];
   const int64_t walks = q[0] * q[1] * ceil_div(width, kTileRows);
-  const int64_t wanted = std::min(ceil_div(kEnoughBlocks, walks), kMostSegments);
-  const int64_t span = round_up(ceil_div(q[2], wanted), 2 * kTileRows);
+  const int64_t span = kind::LinearAttention::span(walks, q[2]);
   const int64_t segments = ceil_div(q[2], span);
   const Shape states{walks * segments, kTileRows, q[3]};
   const Operand totals = task.scratch(states, DType::f32);
@@ -109,6 +114,36 @@ void lower(const kind::LinearAttention& attention, const Launch& launch, Task& t
     const int64_t shared_bytes = (outputs ? 5 : 2) * staged_bytes(staged, q[3]) + 2 * staged_bytes(staged, 64);
     task.add_kernel("linear_attention.cuh", call, std::move(arguments), {walks * segments, kTileThreads, shared_bytes});
   }
+}
+
+void lower(const kind::LinearMean& mean, const Launch& launch, Task& task) {
+  const bool forward = mean.pass == kind::Pass::forward;
+  std::vector<Operand> all = launch.inputs;  // q, k, v, y, totals, sums, and perhaps dy, dq, dk, dv
+  for (Operand& x : all) x = x.dtype != DType::bf16 || task.is_even(x, 8) ? x : dense_copy(task, x);
+  all.insert(all.end(), launch.outputs.begin(), launch.outputs.end());
+  const Shape& q = all[0].shape();
+  const int64_t walks = q[0] * q[1] * all[5].shape()[2];
+  const Operand dtotals = task.scratch(forward ? Shape{0} : all[4].shape(), DType::f32);
+  const Operand later_sums = task.scratch(forward ? Shape{0} : all[5].shape(), DType::f32);
+
+  // `results` are the outputs that it writes, and `tiles` its shared memory.
+  const auto add = [&](const char* name, std::initializer_list<int> results, int64_t blocks, int64_t tiles) {
+    Arguments arguments(task);
+    std::string list = arguments.list(q[1], q[2], mean.span, heads_of(arguments, all[0]), heads_of(arguments, all[1]),
+                                      heads_of(arguments, all[2]), all[4], all[5]);
+    if (!forward) list = arguments.list(list, heads_of(arguments, all[6]), dtotals, later_sums);
+    list = message("{{{}}}", list);
+    for (const int result : results) list += ", " + heads_of(arguments, all[result]);
+    if (forward) list += ", " + arguments.scalar(launch.first_scalar, DType::f64);
+    const std::string features = generate_features(*mean.features, arguments);
+    task.add_kernel("linear_mean.cuh",
+                    message("LinearMean<{}, {}, Features>::{}({});", q[3], all[2].shape()[3], name, list),
+                    std::move(arguments), {blocks, kTileThreads, tiles * staged_bytes(true, 64) + 1024, 2}, features);
+  };
+  if (forward && all[5].shape()[2] > 1) add("sum_segment", {}, walks, 4);
+  if (forward) return add("forward", {3}, walks, 8);
+  add("sum_segment_back", {3}, walks, 6);
+  add("backward", {7, 8, 9}, 2 * walks, 11);
 }
 
 }  // namespace heddle::cuda

@@ -18,11 +18,11 @@ struct Rows {
   }
 
   // `options` are the function's template arguments after the team.
-  void add(Task& task, const char* function, const std::string& options, const std::string& list, Arguments& arguments,
-           int64_t more_teams = 0) const {
+  void add(Task& task, const char* function, const std::string& options, const std::string& list,
+           Arguments& arguments) const {
     const int threads = std::max(team, 128);
     task.add_kernel("rows.cuh", message("{}<{}, {}{}>({});", function, team, even, options, list), std::move(arguments),
-                    {ceil_div((count + more_teams) * team, threads), threads});
+                    {ceil_div(count * team, threads), threads});
   }
 
   int64_t width, count;
@@ -44,26 +44,37 @@ void lower(const kind::Softmax& softmax, const Launch& launch, Task& task) {
            arguments.list(inputs, launch.outputs[0], rows.count, rows.width), arguments);
 }
 
+// The task's second launch, if it has one, is the gradient.
 void lower(const kind::CrossEntropy& loss, const Launch& launch, Task& task) {
-  const Rows rows(launch, task);
+  constexpr int64_t kFewRows = 1024;
+  Rows rows(launch, task);
   const auto& in = launch.inputs;
   const auto& out = launch.outputs;
+  const auto classes = [&](Arguments& arguments) {
+    return message("{{{}}}", arguments.list(in[1], rows.count, rows.width, loss.ignore_index, loss.average,
+                                            arguments.scalar(launch.first_scalar, DType::f64)));
+  };
   Arguments arguments(task);
-  const std::string smoothing = arguments.scalar(launch.first_scalar, DType::f64);
+  std::string list = arguments.list(arguments.checks(), classes(arguments), in[0]);
   if (loss.pass != Pass::forward) {
-    const std::string list = arguments.list(in[0], in[1], in[2], in[3], in[4], out[0], arguments.checks(), rows.count,
-                                            rows.width, loss.ignore_index, loss.summed, smoothing);
+    list = arguments.list(list, in[2], in[3], in[4], loss.summed, out[0]);
     return rows.add(task, "class_loss_gradient", flag(loss.logits), list, arguments);
   }
+  if (rows.count > kFewRows) {
+    Arguments own(task);
+    const std::string call = message("count_targets<{}>({});", kThreads, own.list(classes(own), out[2]));
+    task.add_kernel("rows.cuh", call, std::move(own), {1});
+  }
   const Operand losses = loss.summed ? task.scratch(rows.count, DType::f32) : out[0];
-  const Operand divisor = task.scratch(1, DType::f32);  // a copy, so that the total shares nothing with the gradient
-  const std::string list = arguments.list(arguments.checks(), in[0], in[1], losses, out[1], out[2], divisor, rows.count,
-                                          rows.width, loss.ignore_index, loss.average, smoothing);
-  rows.add(task, "class_losses", flag(loss.logits), list, arguments, 1);
+  const bool joined = task.launches.size() > 1;
+  list = arguments.list(list, losses, out[1], out[2]);
+  if (joined) list = arguments.list(list, task.launches[1]->inputs[4], task.launches[1]->outputs[0]);
+  if (joined && rows.width > 16384) rows.team = 1024;  // so that the rows under way fit in the cache
+  rows.add(task, "class_losses", flag(loss.logits) + flag(rows.count <= kFewRows) + flag(joined), list, arguments);
   if (!loss.summed) return;
 
   Arguments total(task);
-  const std::string call = message("total_loss<{}>({});", kThreads, total.list(losses, divisor, out[0], rows.count));
+  const std::string call = message("total_loss<{}>({});", kThreads, total.list(losses, out[2], out[0], rows.count));
   task.add_kernel("rows.cuh", call, std::move(total), {1});
 }
 

@@ -33,8 +33,7 @@ bool all_equal(const std::vector<T>& a, std::span<const T> b, Same... same) {
 Prepared& Cache::find(const Batch& batch) {
   const double start = profile::is_on() ? profile::now() : 0;
   const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
-    return all_equal(entry.prepared->plan.buffers, batch.buffers) &&
-           all_equal(entry.launches, batch.launches, same_launch);
+    return all_equal(entry.buffers, batch.buffers) && all_equal(entry.launches, batch.launches, same_launch);
   });
   const bool hit = found != entries_.end();
   if (hit) {
@@ -76,7 +75,9 @@ void Cache::count_miss(const Batch& batch) {
 void Cache::insert(const Batch& batch) {
   Plan plan = make_plan(batch, policy_);
   if (prints_plans()) std::fputs(describe(batch, plan).c_str(), stderr);
-  entries_.push_front({{batch.launches.begin(), batch.launches.end()}, prepare_(std::move(plan))});
+  entries_.push_front({{batch.launches.begin(), batch.launches.end()},
+                       {batch.buffers.begin(), batch.buffers.end()},
+                       prepare_(std::move(plan))});
   launches_kept_ += batch.launches.size();
   for (; entries_.size() > kMaxPlans || launches_kept_ > kMaxLaunchesKept; entries_.pop_back()) {
     launches_kept_ -= entries_.back().launches.size();

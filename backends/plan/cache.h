@@ -32,6 +32,7 @@ class Cache {
  private:
   struct Entry {
     std::vector<Launch> launches;
+    std::vector<Buffer> buffers;
     std::unique_ptr<Prepared> prepared;
   };
 

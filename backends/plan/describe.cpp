@@ -6,9 +6,9 @@
 namespace heddle::plan {
 namespace {
 
-constexpr std::array kKinds{"map",         "reduce", "matmul",    "gather",           "scatter-add",
-                            "scan",        "sort",   "softmax",   "cross-entropy",    "layer-norm",
-                            "convolution", "pool",   "attention", "linear-attention", "all-reduce"};
+constexpr std::array kKinds{"map",       "reduce",           "matmul",        "gather",     "scatter-add", "scan",
+                            "sort",      "softmax",          "cross-entropy", "layer-norm", "convolution", "pool",
+                            "attention", "linear-attention", "linear-mean",   "all-reduce"};
 static_assert(kKinds.size() == std::variant_size_v<Kind>);
 
 constexpr std::array kOps{"in",    "number",    "",      "product", "in",    "cast",  "neg",  "abs",

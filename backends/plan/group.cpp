@@ -1,4 +1,4 @@
-// Passes for a device on which each kernel costs time of its own, however little it does.
+// Passes that make one kernel of several. Most are for a device on which each costs time, however little it does.
 #include <heddle/backends/plan/plan.h>
 
 #include <list>
@@ -69,6 +69,7 @@ class Grouper {
 
   void run() {
     for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+      take_loss(entry);
       // A program's quads start at multiples of four.
       const auto* norm = std::get_if<kind::LayerNorm>(&entry->launch.kind);
       if (norm == nullptr || norm->width % 4 != 0) continue;
@@ -152,6 +153,22 @@ class Grouper {
     map->launch.program = std::make_shared<Program>(std::move(program));
   }
 
+  // A summed loss moves down to its gradient, unless that takes its check past an update.
+  void take_loss(Place gradient) {
+    const auto* own = std::get_if<kind::CrossEntropy>(&gradient->launch.kind);
+    if (own == nullptr || own->pass == kind::Pass::forward || !own->summed) return;
+    const Operand& stats = gradient->launch.inputs[2];
+    auto loss = gradient;
+    while (loss != entries_.begin() && !mentions(loss->launch.outputs, stats.buffer)) --loss;
+    const auto assigns = [](const Entry& entry) { return entry.launch.assigns(); };
+    if (!mentions(loss->launch.outputs, stats.buffer) || uses_.reads[stats.buffer] != 1 ||
+        mentions(loss->launch.outputs, gradient->launch.inputs[4].buffer) || std::any_of(loss, gradient, assigns) ||
+        !can_pass(loss->launch, std::next(loss), gradient))
+      return;
+    entries_.splice(gradient, entries_, loss);
+    gradient->joins = true;
+  }
+
   // Weights become bf16 in bundles that grow, so that the first layer does not wait for the last one's.
   void bundle_casts() {
     std::vector<char> written(plan_.buffers.size());
@@ -207,11 +224,7 @@ void drop_copies(std::vector<Launch>& launches, std::span<const Buffer> buffers)
         launch.outputs.clear();
       }
     }
-    for (const auto* operands : {&launch.inputs, &launch.outputs}) {
-      for (const Operand& operand : *operands) {
-        if (operand.buffer != Operand::kCounting) last_use[operand.buffer] = &launch;
-      }
-    }
+    launch.each_buffer([&](int used) { last_use[used] = &launch; });
   }
   std::erase_if(launches, [](const Launch& launch) { return launch.outputs.empty(); });
 }
@@ -231,7 +244,8 @@ void join_log_softmax(std::vector<Launch>& launches, std::span<const Buffer> buf
     const auto loss = reader(softmax, y, 0);
     const auto takes_rows = [&](auto launch) {
       const auto* own = launch != launches.end() ? std::get_if<kind::CrossEntropy>(&launch->kind) : nullptr;
-      return own != nullptr && !own->logits && is_whole(launch->inputs[0], buffers) &&
+      // With smoothing, the two would round differently.
+      return own != nullptr && !own->logits && !own->smoothed && is_whole(launch->inputs[0], buffers) &&
              launch->inputs[0].shape().back() == y.shape().back();
     };
     if (!takes_rows(loss) || loss->outputs.size() < 3) continue;

@@ -75,17 +75,12 @@ bool can_overwrite(const Launch& launch, const Operand& input, const Operand& ou
 void place_temporaries(Plan& plan, const Policy& policy) {
   const std::vector<Buffer>& buffers = plan.buffers;
   const auto for_temporaries = [&](const Launch& launch, const auto& visit) {
-    for (const auto* operands : {&launch.inputs, &launch.outputs}) {
-      for (const Operand& operand : *operands) {
-        if (operand.buffer != Operand::kCounting && buffers[operand.buffer].temporary() &&
-            !plan.passed.contains(operand.buffer))
-          visit(operand);
-      }
-    }
+    launch.each_buffer([&](int buffer) {
+      if (buffers[buffer].temporary() && !plan.passed.contains(buffer)) visit(buffer);
+    });
   };
   std::vector<const Launch*> last_use(buffers.size());  // null again once the buffer has given its place up
-  for (const Launch& launch : plan.launches)
-    for_temporaries(launch, [&](const Operand& operand) { last_use[operand.buffer] = &launch; });
+  for (const Launch& launch : plan.launches) for_temporaries(launch, [&](int buffer) { last_use[buffer] = &launch; });
 
   Arena arena(policy.unshared_bytes);
   plan.places.assign(buffers.size(), -1);
@@ -107,16 +102,15 @@ void place_temporaries(Plan& plan, const Policy& policy) {
     rest = rest.subspan(size);
     if (size == 1) overwrite_dying_inputs(together[0]);
     for (const Launch& launch : together) {
-      for_temporaries(launch, [&](const Operand& operand) {
-        if (plan.places[operand.buffer] < 0)
-          plan.places[operand.buffer] = arena.take(padded(buffers[operand.buffer].bytes));
+      for_temporaries(launch, [&](int buffer) {
+        if (plan.places[buffer] < 0) plan.places[buffer] = arena.take(padded(buffers[buffer].bytes));
       });
     }
     for (const Launch& launch : together) {
-      for_temporaries(launch, [&](const Operand& operand) {
-        if (last_use[operand.buffer] != &launch) return;
-        arena.give_back(plan.places[operand.buffer], padded(buffers[operand.buffer].bytes));
-        last_use[operand.buffer] = nullptr;
+      for_temporaries(launch, [&](int buffer) {
+        if (last_use[buffer] != &launch) return;
+        arena.give_back(plan.places[buffer], padded(buffers[buffer].bytes));
+        last_use[buffer] = nullptr;
       });
     }
   }

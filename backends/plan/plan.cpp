@@ -77,13 +77,14 @@ void drop_dead_work(std::vector<Launch>& launches, std::span<const Buffer> buffe
 Plan make_plan(const Batch& batch, const Policy& policy) {
   Plan plan{{batch.launches.begin(), batch.launches.end()}, {batch.buffers.begin(), batch.buffers.end()}};
   drop_dead_work(plan.launches, batch.buffers);
-  if (policy.shortens_chains) {
-    drop_copies(plan.launches, batch.buffers);
-    join_log_softmax(plan.launches, batch.buffers);
-  }
+  join_log_softmax(plan.launches, plan.buffers);
+  if (policy.shortens_chains)
+    drop_copies(plan.launches, plan.buffers);
+  else
+    recompute_activations(plan);
   for (Launch& launch : plan.launches) normalize(launch);
-  fuse(plan.launches, batch.buffers, policy);
-  drop_dead_work(plan.launches, batch.buffers);
+  fuse(plan.launches, plan.buffers, policy);
+  drop_dead_work(plan.launches, plan.buffers);
   if (policy.shortens_chains)
     group(plan);
   else

@@ -15,10 +15,10 @@ namespace heddle::plan {
 
 struct Plan {
   std::vector<Launch> launches;  // in an order that respects every dependency
-  std::vector<Buffer> buffers;
-  std::vector<int> groups;      // how many launches each kernel takes, from the first on
-  std::set<int> passed;         // buffers that pass within a group, in registers
-  std::vector<int64_t> places;  // of each temporary buffer in the workspace, in bytes; -1 if it needs none
+  std::vector<Buffer> buffers;   // the batch's, and then any further temporaries
+  std::vector<int> groups;       // how many launches each kernel takes, from the first on
+  std::set<int> passed;          // buffers that pass within a group, in registers
+  std::vector<int64_t> places;   // of each temporary buffer in the workspace, in bytes; -1 if it needs none
   int64_t workspace_bytes = 0;
 };
 
@@ -44,9 +44,12 @@ void drop_dead_work(std::vector<Launch>& launches, std::span<const Buffer> buffe
 void fuse(std::vector<Launch>& launches, std::span<const Buffer> buffers, const Policy& policy);
 // Has attention write its gradients straight to where a copy would take them.
 void drop_copies(std::vector<Launch>& launches, std::span<const Buffer> buffers);
+// Computes a large map again for its late readers, if its inputs are kept until then anyway.
+void recompute_activations(Plan& plan);
 // Makes one cross-entropy of a log-softmax and the loss that reads it.
 void join_log_softmax(std::vector<Launch>& launches, std::span<const Buffer> buffers);
-// Puts a layer norm with the maps on either side of it, and the weights' casts with each other.
+// Puts a layer norm with the maps on either side of it, a loss with its gradient, and the weights' casts with each
+// other.
 void group(Plan& plan);
 // Lets temporaries whose lives do not overlap share memory.
 void place_temporaries(Plan& plan, const Policy& policy);

@@ -39,14 +39,11 @@ Tensor KeySums::operator()(const char* name, const Tensor& q, const Tensor& k, c
   return sums;
 }
 
-// A column of ones sums the weights. Tensor cores read rows of bf16 in eights, so there it is eight columns.
+// A column of ones sums the weights.
 std::pair<Tensor, Tensor> KeySums::of_values(const Tensor& q, const Tensor& k) const {
-  const bool narrow = in_.causal && in_.memory == nullptr && k.dtype() == DType::bf16;
-  const auto operand = [&](const Tensor& x) { return narrow ? x : widen(x); };
-  const int64_t ones = narrow ? 8 : 1;
-  const Tensor v = pad(operand(ungrouped(in_.v, q.size(1))), {0, ones}, {.value = 1});
-  const std::vector<Tensor> sums = split((*this)("state", operand(q), operand(k), v), {v.size(3) - ones, ones}, 3);
-  return {sums[0], sums[1].narrow(3, 0, 1)};
+  const Tensor v = pad(widen(ungrouped(in_.v, q.size(1))), {0, 1}, {.value = 1});
+  const std::vector<Tensor> sums = split((*this)("state", widen(q), widen(k), v), {v.size(3) - 1, 1}, 3);
+  return {sums[0], sums[1]};
 }
 
 }  // namespace heddle::attention

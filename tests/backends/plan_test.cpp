@@ -184,6 +184,29 @@ TEST_CASE("a chain of ops runs as one kernel, and dead work as none", "[plan]") 
   }
 }
 
+TEST_CASE("an activation is computed again, and a log-softmax joins its loss, with no bit changed", "[plan]") {
+  const Immediate queued(false);
+  constexpr int64_t kLayers = 12;
+  const Tensor x = randn({512, 128});
+  const Tensor weight = (randn({128, 128}) / 8).requires_grad_();
+  const Tensor targets = randint(0, 128, 512);
+  // Held values are neither computed again nor joined.
+  const auto step = [&](bool holds_all) {
+    flush();
+    std::vector<Tensor> held;
+    const auto passed = [&](const Tensor& y) { return holds_all ? held.emplace_back(y) : y; };
+    Tensor y = x;
+    for (int64_t i = 0; i < kLayers; ++i) y = passed(gelu(linear(y, weight)));
+    y = nll_loss(passed(log_softmax(y, 1)), targets);
+    std::vector results{y.detach(), grad(y, {weight})[0]};
+    flush();
+    return results;
+  };
+  const std::vector<Tensor> results = step(false);
+  CHECK(plan_stats().batch_bytes < 2 * kLayers * x.numel() * 4);
+  CHECK(matches(results, step(true), kSameBits));
+}
+
 TEST_CASE("rates and view offsets are arguments of one plan", "[plan][faults]") {
   const Immediate queued(false);
   for (const Device device : devices_under_test()) {

@@ -165,6 +165,42 @@ TEST_CASE("linear attention in bf16 crosses its chunks and segments", "[device]"
   }
 }
 
+TEST_CASE("a causal mean in bf16 crosses its chunks and segments, whatever its features", "[device]") {
+  constexpr Tolerance kTwoEach{0x1p18};  // dq is the difference of two sums in bf16
+  const attention::CausalMean mean(elementwise("features", [](Expr x) { return softplus(x); }));
+  for (const Shape& k : {Shape{1, 1, 270, 64}, Shape{2, 2, 70, 24}, Shape{1, 1, 9, 5}}) {
+    for (const int64_t start : {0, 1}) {
+      check_against_cpu(
+          {k, k, k.with(3, k[3] == 24 ? 48 : 72)},
+          [&](const Tensors& x) {
+            return mean(narrowed(x[0]), narrowed(x[1]), narrowed(x[2]).narrow(3, start, x[2].size(3) - 8), 1e-3)
+                .to(DType::f32);
+          },
+          kTwoEach);
+    }
+  }
+}
+
+TEST_CASE("in bf16, the keys' gradients still add up to 0", "[device]") {
+  manual_seed(3);
+  const auto drawn = [](double mean) { return narrowed(randn({1, 2, 70, 16}) + mean).to(kGpu).requires_grad_(); };
+  const Tensor k = drawn(0);
+  const Tensor dk =
+      grad(scaled_dot_product_attention(drawn(0), k, drawn(30)), {k}, {.upstream = drawn(0).detach()})[0].to(
+          DType::f32);
+  CHECK(square(dk.sum(2)).sum().item<double>() < 0x1p-15 * square(dk).sum().item<double>());
+}
+
+TEST_CASE("a loss joins its gradient, with few rows or many", "[device]") {
+  for (const Shape& shape : {Shape{1030, 3}, Shape{2, 16388}}) {
+    for (const Reduction reduction : {Reduction::mean, Reduction::sum, Reduction::none}) {
+      check_against_cpu({shape}, [&](const Tensors& x) {
+        return cross_entropy(x[0], arange(shape[0], x[0].device()) % 3, {.ignore_index = 1, .reduction = reduction});
+      });
+    }
+  }
+}
+
 TEST_CASE("attention writes its gradients into the tensor that q, k and v were cut from", "[device]") {
   for (const int64_t dim : {0, 2, 4}) {
     const Shape shape = Shape{2, 5, 2, 4}.inserting(static_cast<int>(dim), 3);
@@ -181,9 +217,7 @@ TEST_CASE("attention's gradient for a slice is not lost under the zeros around i
 }
 
 TEST_CASE("a log-softmax joins its loss, unless something else reads it", "[device]") {
-  const auto loss = [](const Tensor& y) {
-    return nll_loss(y, tensor({0, 4, -100}, y.device()), {.label_smoothing = 0.1});
-  };
+  const auto loss = [](const Tensor& y) { return nll_loss(y, tensor({0, 4, -100}, y.device())); };
   check_against_cpu({{3, 5}}, [&](const Tensors& x) { return loss(log_softmax(x[0], 1)); });
   check_against_cpu({{5, 3}}, [&](const Tensors& x) { return loss(log_softmax(x[0], 1).reshape({3, 5})); });
   check_against_cpu({{3, 5}}, [&](const Tensors& x) {

@@ -158,9 +158,9 @@ HWY_INLINE void run_links(std::span<const Link> chain, const Source* sources, in
   alignas(64) float spare[Vectors * kLanes];
   HEDDLE_UNROLL for (Vector& vector : held) vector = splat(0);
   for (const Link& link : chain) {
-    if (Vectors == kVectors && link.prefetch >= 0) {
+    if (link.prefetch >= 0) {
       const float* later = address(link.prefetch) + ahead;
-      HEDDLE_UNROLL for (int i = 0; i < kElements; i += kBlock) __builtin_prefetch(later + i);
+      HEDDLE_UNROLL for (int i = 0; i < Vectors * kLanes; i += kBlock) __builtin_prefetch(later + i);
     }
     if (link.load >= 0) take(address(link.load));
     const float* second = link.others[0] >= 0 ? address(link.others[0]) : spare;
@@ -195,18 +195,20 @@ HWY_INLINE void run_links(std::span<const Link> chain, const Source* sources, in
   }
 }
 
-HWY_NOINLINE void run_singly(std::span<const Link> chain, const Source* sources, int64_t start, int64_t end) {
-  for (; start < end; start += kLanes) run_links<1>(chain, sources, start, std::min<int64_t>(kLanes, end - start), 0);
+HWY_NOINLINE void run_singly(std::span<const Link> chain, const Source* sources, int64_t start, int64_t end,
+                             int64_t ahead) {
+  for (; start < end; start += kLanes)
+    run_links<1>(chain, sources, start, std::min<int64_t>(kLanes, end - start), ahead);
 }
 
 void run_chain(std::span<const Link> chain, const Source* sources, int64_t size, int64_t ahead) {
   const int last = chain.back().store;
   int64_t start = size >= 4 * kElements && last >= 0 ? lanes_to_aligned(static_cast<float*>(sources[last].data)) : 0;
-  if (start > 0) run_singly(chain, sources, 0, start);
+  if (start > 0) run_singly(chain, sources, 0, start, ahead);
   for (; start + kElements <= size; start += kElements) run_links<kVectors>(chain, sources, start, kLanes, ahead);
   for (; start + kElements / 4 <= size; start += kElements / 4)
     run_links<kVectors / 4>(chain, sources, start, kLanes, ahead);
-  if (start < size) run_singly(chain, sources, start, size);
+  if (start < size) run_singly(chain, sources, start, size, ahead);
 }
 
 RunChain runner() { return run_chain; }

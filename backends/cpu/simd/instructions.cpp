@@ -197,35 +197,42 @@ void count_tile(int64_t first, const Layout& layout, int64_t start, int64_t size
   });
 }
 
-template <bool Products>
+enum class Term : std::uint8_t { value, square, product };
+
+template <Term kind>
 HWY_INLINE Vector term(Terms x, int64_t i, int64_t count) {
-  return Products ? load(x.values + i, count) * load(x.factors + i, count) : load(x.values + i, count);
+  const Vector value = load(x.values + i, count);
+  return kind == Term::value ? value : value * (kind == Term::square ? value : load(x.factors + i, count));
 }
 
 // Four chains, because one would wait for each addition.
-template <bool Products>
+template <Term kind>
 HWY_INLINE float sum_of(Terms x, int64_t i, int64_t end) {
   Vector sums[4] = {splat(0), splat(0), splat(0), splat(0)};
   for (; i + 4 * kLanes <= end; i += 4 * kLanes) {
-    HEDDLE_UNROLL for (int k = 0; k < 4; ++k) sums[k] += term<Products>(x, i + k * kLanes, kLanes);
+    HEDDLE_UNROLL for (int k = 0; k < 4; ++k) sums[k] += term<kind>(x, i + k * kLanes, kLanes);
   }
-  for (; i < end; i += kLanes) sums[0] += term<Products>(x, i, end - i);
+  for (; i < end; i += kLanes) sums[0] += term<kind>(x, i, end - i);
   return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 void fold_runs(Fold fold, Terms x, int64_t runs, int64_t size, float* results) {
   for (int64_t i = 0, at = 0; i < runs; ++i, at += size) {
-    if (fold == Fold::sum)
-      results[i] = x.factors != nullptr ? sum_of<true>(x, at, at + size) : sum_of<false>(x, at, at + size);
+    if (x.factors == x.values)
+      results[i] = sum_of<Term::square>(x, at, at + size);
+    else if (x.factors != nullptr)
+      results[i] = sum_of<Term::product>(x, at, at + size);
+    else if (fold == Fold::sum)
+      results[i] = sum_of<Term::value>(x, at, at + size);
     else
       results[i] = fold == Fold::max ? largest_of(x.values + at, size) : -largest_of(x.values + at, size, -1);
   }
 }
 
-template <Op op, bool Products = false>
+template <Op op, Term kind = Term::value>
 HWY_INLINE void fold_columns_by(Terms x, int64_t rows, int64_t width, int64_t pitch, float* totals) {
   for_vectors(width, [&](int64_t i, int64_t n) HEDDLE_INLINE {
-    const auto at = [&](int64_t row) HEDDLE_INLINE { return term<Products>(x, row * pitch + i, n); };
+    const auto at = [&](int64_t row) HEDDLE_INLINE { return term<kind>(x, row * pitch + i, n); };
     Vector total = load(totals + i, n);
     int64_t row = 0;
     // Where rows are short, summing four first is both quicker and more accurate than one long chain.
@@ -243,8 +250,10 @@ HWY_INLINE void fold_columns_by(Terms x, int64_t rows, int64_t width, int64_t pi
 }
 
 void fold_columns(Fold fold, Terms x, int64_t rows, int64_t width, int64_t pitch, float* totals) {
-  if (x.factors != nullptr)
-    fold_columns_by<Op::add, true>(x, rows, width, pitch, totals);
+  if (x.factors == x.values)
+    fold_columns_by<Op::add, Term::square>(x, rows, width, pitch, totals);
+  else if (x.factors != nullptr)
+    fold_columns_by<Op::add, Term::product>(x, rows, width, pitch, totals);
   else if (fold == Fold::sum)
     fold_columns_by<Op::add>(x, rows, width, pitch, totals);
   else if (fold == Fold::max)

@@ -1,6 +1,6 @@
 // Tiled attention (Dao et al., 2022). A block owns a tile of rows, and walks through the other side's tiles that it
-// meets. Forward it owns queries. Backward, some blocks own queries and sum dq, and others own keys and sum dk and dv.
-// That computes the scores twice, but needs no atomics. Scores live in registers, a row for each owned row.
+// meets. Forward it owns queries. Backward, one kernel owns queries and sums dq, and the next owns keys and sums dk and
+// dv. That computes the scores twice, but needs no atomics. Scores live in registers, a row for each owned row.
 #pragma once
 
 #include "map.cuh"
@@ -71,10 +71,11 @@ struct Walk {
     top = 64 * (Causal ? (ByKey ? rank : last - rank) : (rank == 0 ? last : rank - 1));
   }
 
-  // Calls load(stage, first row) and then body(stage, first row, mask) for each of the other side's tiles. A tile is
-  // loaded into one of two stages while the one before it is used.
-  template <class Load, class Body>
-  DEVICE void each_tile(int head, const Load& load, const Body& body) const {
+  // Calls load(stage, first row) and then body(stage, first row, mask, load_next) for each of the other side's tiles,
+  // which take turns in two stages. The body calls load_next once its first products are under way, and `prepare` runs
+  // while the first tile loads.
+  template <class Load, class Prepare, class Body>
+  DEVICE void each_tile(int head, const Load& load, const Prepare& prepare, const Body& body) const {
     const bool exists = begin < end && (ByKey ? top < end && top + 64 > begin : top < queries);
     const int from = (ByKey ? (Causal ? maximum(top - shift, 0) : 0) : begin) / 64 * 64;
     const int to = !exists ? 0 : (ByKey ? queries : (Causal ? minimum(end, top + 64 + shift) : end));
@@ -104,11 +105,13 @@ struct Walk {
 
     Visit now = next();
     if (now.first >= 0) load(0, now.first);
+    prepare();
     for (int stage = 0; now.first >= 0; stage ^= 1) {
       const Visit then = next();
       finish_copies();
-      if (then.first >= 0) load(stage ^ 1, then.first);
-      body(stage, now.first, now.mask);
+      body(stage, now.first, now.mask, [&] {
+        if (then.first >= 0) load(stage ^ 1, then.first);
+      });
       now = then;
     }
     finish_copies();
@@ -175,7 +178,10 @@ struct Attention {
   // In bf16 the scale goes into the exponential's multiply-add, whose rounding f32 would show.
   static constexpr bool kFoldsScale = How == Math::bf16 && !Score::kHasRule;
 
-  // Shared memory has two stages and then the owned tiles, each a tile like the keys and one like the values.
+  // There, too, the running maximum may lag by this much, so that the sums seldom have to shrink.
+  static constexpr float kSlack = 5;
+
+  // Shared memory has two stages, each a tile like the keys and one like the values. Owned keys take a third.
   static DEVICE u8* slot(int number) { return block_memory() + number * (Keys::kBytes + Values::kBytes); }
   static DEVICE Keys keys_of(const Heads<T>& head, int top, int first, int last, int number) {
     return tile_of<Depth, Staged>(head, top, first, last, slot(number));
@@ -185,10 +191,10 @@ struct Attention {
   }
   static DEVICE u32 strips(i64 length) { return (length + 63) / 64; }
 
-  // Calls body(keys, values, first key, mask) for each tile that a block of queries sees.
-  template <class Body>
+  // Calls body(keys, values, first key, mask, load_next) for each tile that a block of queries sees.
+  template <class Prepare, class Body>
   static DEVICE void each_key_tile(const Walk<Causal, Listed, false>& walk, int head, int kv_head, Heads<T> k,
-                                   Heads<T> v, const Body& body) {
+                                   Heads<T> v, const Prepare& prepare, const Body& body) {
     k = k.from(walk.batch, kv_head);
     v = v.from(walk.batch, kv_head);
     const auto keys = [&](int stage, int left) { return keys_of(k, left, walk.begin, walk.end, stage); };
@@ -197,8 +203,9 @@ struct Attention {
       keys(stage, left).stage();
       values(stage, left).stage();
     };
-    walk.each_tile(head, load,
-                   [&](int stage, int left, int mask) { body(keys(stage, left), values(stage, left), left, mask); });
+    walk.each_tile(head, load, prepare, [&](int stage, int left, int mask, const auto& load_next) {
+      body(keys(stage, left), values(stage, left), left, mask, load_next);
+    });
   }
 
   template <class Source>
@@ -210,59 +217,67 @@ struct Attention {
     const int head = turn.unit % heads;
     const int kv_head = head / (heads / static_cast<u32>(p.kv_heads));
     const auto scale = static_cast<float>(p.scale);
-    const Keys queries = keys_of(q.from(walk.batch, head), walk.top, 0, walk.queries, 2);
-    queries.stage();
+    Held<Depth, Staged, T> queries{keys_of(q.from(walk.batch, head), walk.top, 0, walk.queries, 1)};
+    queries.tile.stage();
+    const auto prepare = [&] {
+      finish_copies();
+      queries.take();
+    };
 
     Strip<Width, Staged> mixed{};
     float max[2] = {-infinity(), -infinity()};
     float sum[2] = {};  // of this thread's columns only
-    each_key_tile(walk, head, kv_head, k, v, [&](const Keys& keys, const Values& values, int left, int mask) {
-      Sums<64> scores;
-      inner<How>(scores, queries, keys);
-      const Kept kept = Dropout ? walk.template kept<Counter>(head, left) : Kept{};
-      finish_products<Staged>(scores);
-      float unit = scale;  // what the scores have yet to be multiplied by
-      if (!kFoldsScale || !(scale > 0) || !walk.sees_all(left, mask)) {
-        const Seen seen = walk.seen(left, mask);
-        scores.template each_looped<Score::kHasRule>([&](int half, int column, float& score) {
-          score = seen(half, column)
-                      ? Score::value(source, score * scale, walk.pair(head, walk.row(half), left + column))
-                      : -infinity();
-        });
-        unit = 1;
-      }
-      float next[2] = {-infinity(), -infinity()};
-      scores.each([&](int half, int, float score) { next[half] = fmax(next[half], score); });
-      float shrink[2], offset[2];
-      UNROLL for (int half = 0; half < 2; ++half) {
-        UNROLL for (int distance = 1; distance <= 2; ++distance) next[half] =
-            fmax(next[half], __shfl_xor_sync(~0U, next[half], distance));
-        const float earlier = max[half];
-        max[half] = fmax(earlier, next[half] * unit);
-        next[half] = finite_or_zero(max[half]);
-        shrink[half] = coarse_exp(earlier - next[half]);
-        sum[half] *= shrink[half];
-        offset[half] = -next[half] * kLog2e;
-      }
-      // With a huge maximum, the offset's rounding error alone would overflow.
-      if (!kFoldsScale || fmax(fabs(next[0]), fabs(next[1])) > 0x1p20F) {
-        scores.each([&](int half, int, float& score) { score = __fmul_rn(score, unit) - next[half]; });
-        unit = 1;
-        offset[0] = offset[1] = 0;
-      }
-      scores.each([&](int half, int column, float& score) {
-        score = fast_exp2(fma(score, unit * kLog2e, offset[half]));
-        sum[half] += score;
-        score *= kept(half, column);
-      });
-      mixed.each([&](int half, int, float& value) { value *= shrink[half]; });
-      mix<How>(mixed, scores, values);
-      finish_products<Staged>(mixed);
-    });
+    each_key_tile(walk, head, kv_head, k, v, prepare,
+                  [&](const Keys& keys, const Values& values, int left, int mask, const auto& load_next) {
+                    Sums<64> scores;
+                    inner<How>(scores, queries, keys);
+                    load_next();
+                    const Kept kept = Dropout ? walk.template kept<Counter>(head, left) : Kept{};
+                    finish_products<Staged>(scores);
+                    float unit = scale;  // what the scores have yet to be multiplied by
+                    if (!kFoldsScale || !(scale > 0) || !walk.sees_all(left, mask)) {
+                      const Seen seen = walk.seen(left, mask);
+                      scores.template each_looped<Score::kHasRule>([&](int half, int column, float& score) {
+                        score = seen(half, column) ? Score::value(source, score * scale,
+                                                                  walk.pair(head, walk.row(half), left + column))
+                                                   : -infinity();
+                      });
+                      unit = 1;
+                    }
+                    float next[2] = {-infinity(), -infinity()};
+                    scores.each([&](int half, int, float score) { next[half] = fmax(next[half], score); });
+                    float shrink[2], offset[2];
+                    UNROLL for (int half = 0; half < 2; ++half) {
+                      UNROLL for (int distance = 1; distance <= 2; ++distance) next[half] =
+                          fmax(next[half], __shfl_xor_sync(~0U, next[half], distance));
+                      const float earlier = max[half];
+                      if (!kFoldsScale || next[half] * unit > earlier + kSlack)
+                        max[half] = fmax(earlier, next[half] * unit);
+                      next[half] = finite_or_zero(max[half]);
+                      shrink[half] = coarse_exp(earlier - next[half]);
+                      sum[half] *= shrink[half];
+                      offset[half] = -next[half] * kLog2e;
+                    }
+                    // With a huge maximum, the offset's rounding error alone would overflow.
+                    if (!kFoldsScale || fmax(fabs(next[0]), fabs(next[1])) > 0x1p20F) {
+                      scores.each([&](int half, int, float& score) { score = __fmul_rn(score, unit) - next[half]; });
+                      unit = 1;
+                      offset[0] = offset[1] = 0;
+                    }
+                    scores.each([&](int half, int column, float& score) {
+                      score = fast_exp2(fma(score, unit * kLog2e, offset[half]));
+                      sum[half] += score;
+                      score *= kept(half, column);
+                    });
+                    if (shrink[0] != 1 || shrink[1] != 1)
+                      mixed.each([&](int half, int, float& value) { value *= shrink[half]; });
+                    mix<How>(mixed, scores, values);
+                    finish_products<Staged>(mixed);
+                  });
 
     float inverse[2];
     UNROLL for (int half = 0; half < 2; ++half) {
-      UNROLL for (int distance = 1; distance <= 2; ++distance) sum[half] += __shfl_xor_sync(~0U, sum[half], distance);
+      sum[half] = sum_of_row(sum[half]);
       const int i = walk.row(half);
       if (i < p.queries && threadIdx.x % 4 == 0) logsumexp[walk.flat(head, i)] = max[half] + log(sum[half]);
       inverse[half] = 1 / sum[half];
@@ -310,43 +325,79 @@ struct Attention {
         gradients);
   }
 
+  // `deltas` pass from the first kernel to the second. Each is dout·out - dlogsumexp.
   struct Backward {
     Heads<T> q, k, v, dout;
-    const float* logsumexp;
-    Heads<float> delta;
-    Heads<T> dq, dk, dv;
+    const float *logsumexp, *dlogsumexp;
+    float* deltas;
   };
 
   template <class Source>
-  static DEVICE void sum_dq(const Source& source, const Problem& p, const Backward& b, int batch, int head, int kv_head,
-                            int rank) {
-    const Walk<Causal, Listed, false> walk(p, batch, rank);
-    const Keys queries = keys_of(b.q.from(batch, head), walk.top, 0, walk.queries, 2);
-    const Values upstream = values_of(b.dout.from(batch, head), walk.top, 0, walk.queries, 2);
-    queries.stage();
-    upstream.stage();
+  static DEVICE void sum_dq(const Source& source, const Problem& p, const Backward& b, Heads<T> out, Heads<T> dq) {
+    const u32 heads = p.heads;
+    const Turn turn(p.batches * heads, strips(p.queries), Listed && !Causal ? 2 : 0);
+    const int batch = turn.unit / heads;
+    const int head = turn.unit % heads;
+    const int kv_head = head / (heads / static_cast<u32>(p.kv_heads));
+    const Walk<Causal, Listed, false> walk(p, batch, turn.rank);
+    Held<Depth, Staged, T> queries{keys_of(b.q.from(batch, head), walk.top, 0, walk.queries, 1)};
+    Held<Width, Staged, T> upstream{values_of(b.dout.from(batch, head), walk.top, 0, walk.queries, 1)};
+    queries.tile.stage();
+    upstream.tile.stage();
     QueryTotals totals[2];
-    UNROLL for (int half = 0; half < 2; ++half) {
-      const int i = minimum<int>(walk.row(half), p.queries - 1);
-      totals[half] = {b.logsumexp[walk.flat(head, i)], *b.delta.at(batch, head, i)};
-    }
+    float excess[2];  // of the sum of the scores' gradients over dlogsumexp, which it should equal
+    const auto prepare = [&] {
+      UNROLL for (int half = 0; half < 2; ++half) {
+        const int i = minimum<int>(walk.row(half), p.queries - 1);
+        excess[half] = b.dlogsumexp != nullptr && threadIdx.x % 4 == 0 ? -b.dlogsumexp[walk.flat(head, i)] : 0;
+        totals[half] = {b.logsumexp[walk.flat(head, i)], excess[half]};
+        _Pragma("unroll 4") for (int left = 0; left < Width; left += 16) {
+          const int column = left + threadIdx.x % 4 * 4;
+          const int count = quad_count<Staged>(column, Width);
+          const Quad<T> x = load_quad<Staged>(out.at(batch, head, i) + column, count);
+          const Quad<T> y = load_quad<Staged>(b.dout.at(batch, head, i) + column, count);
+          UNROLL for (int k = 0; k < 4; ++k) totals[half].delta += x[k] * y[k];
+        }
+      }
+      UNROLL for (QueryTotals& own : totals) own.delta = sum_of_row(own.delta);
+      finish_copies();
+      queries.take();
+      upstream.take();
+    };
     Strip<Depth, Staged> sums{};
-    each_key_tile(walk, head, kv_head, b.k, b.v, [&](const Keys& keys, const Values& values, int left, int mask) {
-      Sums<64> weights, gradients;
-      inner<How>(weights, queries, keys);
-      inner<How>(gradients, upstream, values);
-      differentiate(source, walk, head, left, mask, weights, gradients, [&](int half, int) { return totals[half]; });
-      mix<How>(sums, gradients, keys);
-      finish_products<Staged>(sums);
-    });
+    each_key_tile(walk, head, kv_head, b.k, b.v, prepare,
+                  [&](const Keys& keys, const Values& values, int left, int mask, const auto& load_next) {
+                    Sums<64> weights, gradients;
+                    inner<How>(weights, queries, keys);
+                    inner<How>(gradients, upstream, values);
+                    load_next();
+                    differentiate(source, walk, head, left, mask, weights, gradients,
+                                  [&](int half, int) { return totals[half]; });
+                    mix<How>(sums, gradients, keys);
+                    gradients.each([&](int half, int, float gradient) { excess[half] += gradient; });
+                    finish_products<Staged>(sums);
+                  });
+    // An `out` in bf16 makes a delta wrong by that excess. The error would be the same for every key, and so give the
+    // keys' bias a gradient, which Adam turns into whole steps.
+    UNROLL for (int half = 0; half < 2; ++half) {
+      const float delta = totals[half].delta + (kFoldsScale ? sum_of_row(excess[half]) : 0);
+      if (walk.row(half) < p.queries && threadIdx.x % 4 == 0) b.deltas[walk.flat(head, walk.row(half))] = delta;
+    }
     sums.each([&](int, int, float& value) { value *= static_cast<float>(p.scale); });
-    keys_of(b.dq.from(batch, head), walk.top, 0, p.queries, 0).write(sums);
+    keys_of(dq.from(batch, head), walk.top, 0, p.queries, 0).write(sums);
   }
 
   template <class Source>
-  static DEVICE void sum_dk_and_dv(const Source& source, const Problem& p, const Backward& b, int batch, int kv_head,
-                                   int group, int rank) {
-    const Walk<Causal, Listed, true> walk(p, batch, rank);
+  static DEVICE void sum_dk_and_dv(const Source& source, const Problem& p, const Backward& b, Heads<T> dk,
+                                   Heads<T> dv) {
+    const u32 kv_heads = p.kv_heads;
+    const int group = static_cast<u32>(p.heads) / kv_heads;
+    const Turn turn(p.batches * kv_heads, strips(p.room), Listed && !Causal ? 2 : 0);
+    // From the last head to the first, because the cache still holds those that the first kernel ended with.
+    const u32 unit = p.batches * kv_heads - 1 - turn.unit;
+    const int batch = unit / kv_heads;
+    const int kv_head = unit % kv_heads;
+    const Walk<Causal, Listed, true> walk(p, batch, turn.rank);
     const Keys keys = keys_of(b.k.from(batch, kv_head), walk.top, walk.begin, walk.end, 2);
     const Values values = values_of(b.v.from(batch, kv_head), walk.top, walk.begin, walk.end, 2);
     keys.stage();
@@ -364,41 +415,25 @@ struct Attention {
         upstream(stage, top).stage();
         const int i = top + threadIdx.x % 64;
         start_copy<4>(totals + 128 * stage + threadIdx.x,
-                      threadIdx.x < 64 ? b.logsumexp + walk.flat(head, i) : b.delta.at(batch, head, i),
-                      i < walk.queries);
+                      (threadIdx.x < 64 ? b.logsumexp : b.deltas) + walk.flat(head, i), i < walk.queries);
       };
-      walk.each_tile(head, load, [&](int stage, int top, int mask) {
-        Sums<64> weights, gradients;
-        inner<How>(weights, keys, queries(stage, top));
-        inner<How>(gradients, values, upstream(stage, top));
-        differentiate(source, walk, head, top, mask, weights, gradients, [&](int, int column) {
-          return QueryTotals{totals[128 * stage + column], totals[128 * stage + 64 + column]};
-        });
-        mix<How>(value_sums, weights, upstream(stage, top));
-        mix<How>(key_sums, gradients, queries(stage, top));
-        finish_products<Staged>(key_sums, value_sums);
-      });
+      walk.each_tile(
+          head, load, [] {},
+          [&](int stage, int top, int mask, const auto& load_next) {
+            Sums<64> weights, gradients;
+            inner<How>(weights, keys, queries(stage, top));
+            inner<How>(gradients, values, upstream(stage, top));
+            load_next();
+            differentiate(source, walk, head, top, mask, weights, gradients, [&](int, int column) {
+              return QueryTotals{totals[128 * stage + column], totals[128 * stage + 64 + column]};
+            });
+            mix<How>(value_sums, weights, upstream(stage, top));
+            mix<How>(key_sums, gradients, queries(stage, top));
+            finish_products<Staged>(key_sums, value_sums);
+          });
     }
     key_sums.each([&](int, int, float& value) { value *= static_cast<float>(p.scale); });
-    keys_of(b.dk.from(batch, kv_head), walk.top, 0, p.room, 0).write(key_sums);
-    values_of(b.dv.from(batch, kv_head), walk.top, 0, p.room, 0).write(value_sums);
-  }
-
-  // The two kinds of block take turns, so that each finds in the cache what the other has read.
-  template <class Source>
-  static DEVICE void backward(const Source& source, const Problem& p, const Backward& b) {
-    const u32 kv_heads = p.kv_heads;
-    const u32 group = static_cast<u32>(p.heads) / kv_heads;
-    const u32 of_keys = strips(p.room);
-    const u32 of_queries = group * strips(p.queries);
-    const Turn turn(p.batches * kv_heads, of_keys + of_queries, Listed && !Causal ? 4 : 0);
-    const u32 paired = minimum(of_keys, of_queries);
-    const u32 rank = turn.rank < 2 * paired ? turn.rank / 2 : turn.rank - paired;
-    const int batch = turn.unit / kv_heads;
-    const int kv_head = turn.unit % kv_heads;
-    if (turn.rank < 2 * paired ? turn.rank % 2 == 0 : of_keys > paired)
-      sum_dk_and_dv(source, p, b, batch, kv_head, group, rank);
-    else
-      sum_dq(source, p, b, batch, kv_head * group + rank % group, kv_head, rank / group);
+    keys_of(dk.from(batch, kv_head), walk.top, 0, p.room, 0).write(key_sums);
+    values_of(dv.from(batch, kv_head), walk.top, 0, p.room, 0).write(value_sums);
   }
 };

@@ -24,6 +24,9 @@ DEVICE u32 pack(float low, float high) {
   return pair;
 }
 
+// Whether tensor cores multiply tf32 many times faster than the others do f32, as only those for data centres do.
+constexpr bool kQuickTf32 = __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000;
+
 DEVICE u32 to_tf32(float x) {
   u32 rounded;
 #if __CUDA_ARCH__ >= 900
@@ -64,13 +67,18 @@ DEVICE void start_copy(void* to, const void* from, bool wanted) {
                  : "memory");
 }
 
-// A barrier, after which all that the block has copied or written to shared memory can be read, by tensor cores too.
-DEVICE void finish_copies() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
+// A barrier, after which all that the block has written to shared memory can be read, by tensor cores too.
+DEVICE void share_writes() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
   __syncthreads();
+}
+
+// The same, and all that it has copied.
+DEVICE void finish_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  share_writes();
 }
 
 // A warp's product. Lane 4g + t holds these elements (PTX ISA, "Matrix Fragments for mma"):
@@ -124,10 +132,11 @@ DEVICE void group_mma(float (&c)[8][4], u64 a, u64 b) {
                : HEDDLE_SUMS
                : "l"(a), "l"(b), "n"(int{Adds}), "n"(int{AcrossA}), "n"(int{AcrossB}));
 }
-DEVICE void group_mma(float (&c)[8][4], const u32 (&a)[4], u64 b_across) {
-  asm volatile(HEDDLE_WGMMA "{%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
+template <bool Adds, bool AcrossB>
+DEVICE void group_mma(float (&c)[8][4], const u32 (&a)[4], u64 b) {
+  asm volatile(HEDDLE_WGMMA "{%32, %33, %34, %35}, %36, %37, 1, 1, %38;"
                : HEDDLE_SUMS
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b_across));
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{Adds}), "n"(int{AcrossB}));
 }
 
 // Keeps the compiler from moving its own uses of the sums past this point.

@@ -124,35 +124,62 @@ DEVICE void softmax_gradient(const float* y, const float* dy, float* dx, i64 row
             [&](i64 i, float upstream) { return Log ? upstream - exp(y[i]) * total : y[i] * (upstream - total); });
 }
 
-// A row's loss is -(1 - smoothing) log p[target] - smoothing mean(log p).
-template <int Team, bool Even, bool Logits, class T>
-DEVICE void class_losses(const Checks& checks, const T* x, const i64* targets, float* losses, float* stats,
-                         float* divisor, float* own_divisor, i64 rows, i64 width, i64 ignored, bool average,
-                         float smoothing) {
-  Row<Team, Even> row(width);
-  // The first team counts the targets, so that the gradient need not wait for the sum of the losses.
-  if (row.number-- == 0) {
-    const float count =
-        Row<Team>(average ? rows : 0).sum(targets, [&](i64, i64 t) { return t != ignored ? 1.0F : 0.0F; });
-    if (row.leads()) *divisor = *own_divisor = maximum(count, 1.0F);
-    return;
+struct Classes {
+  const i64* targets;
+  i64 rows, width, ignored, average;
+  double smoothing;
+
+  // What the losses are divided by.
+  template <int Team>
+  DEVICE float divisor() const {
+    return maximum(
+        Row<Team>(average != 0 ? rows : 0).sum(targets, [&](i64, i64 t) { return t != ignored ? 1.0F : 0.0F; }), 1.0F);
   }
-  if (row.number >= rows) return;
-  x += row.start();
-  const i64 target = targets[row.number];
+  // -1 if the row is ignored.
+  DEVICE i64 target(const Checks& checks, i64 row) const {
+    return targets[row] != ignored ? checks.index(targets[row], width) : -1;
+  }
+};
+
+template <int Team>
+DEVICE void count_targets(const Classes& c, float* divisor) {
+  const float count = c.divisor<Team>();
+  if (threadIdx.x == 0) *divisor = count;
+}
+
+template <bool Logits, int Team, bool Even, class T>
+DEVICE void write_loss_gradient(const Row<Team, Even>& row, const Classes& c, const T* x, T* dx, i64 target, float top,
+                                float log_total, float scale) {
+  const auto smoothing = static_cast<float>(c.smoothing);
+  const float spread = smoothing / c.width;
+  row.write(dx + row.start(), x + row.start(), [&](i64 i, float value) {
+    const float p = Logits ? exp_for<T>((value - top) - log_total) : 0;
+    return target >= 0 ? scale * (p - spread - (i == target ? 1 - smoothing : 0)) : 0;
+  });
+}
+
+// A row's loss is -(1 - smoothing) log p[target] - smoothing mean(log p). Given an `upstream`, it goes on to the
+// gradient while the row is in the cache. Where rows are few, each team `Counts` the targets, which saves a launch.
+template <int Team, bool Even, bool Logits, bool Counts, bool Gradient, class T>
+DEVICE void class_losses(const Checks& checks, const Classes& c, const T* x, float* losses, float* stats,
+                         float* divisor, const float* upstream = nullptr, T* dx = nullptr) {
+  const Row<Team, Even> row(c.width);
+  if (row.number >= c.rows) return;
+  const i64 target = c.target(checks, row.number);
+  const float count = Counts ? c.divisor<Team>() : *divisor;
+  const float scale = Gradient ? *upstream / count : 0;
+  const auto smoothing = static_cast<float>(c.smoothing);
   float top = 0;
   float total = 1;
-  float loss = 0;
-  if (target != ignored) {
-    const float chosen = widen(x[checks.index(target, width)]);
-    if (Logits) row.exponentials(x, top, total);
-    loss = log(total) - (chosen - top);
-    if (smoothing > 0) {
-      const float mean = row.sum(x, [&](i64, float value) { return value - top; }) / width;
-      loss = (1 - smoothing) * loss + smoothing * (log(total) - mean);
-    }
+  if (Logits) row.exponentials(x + row.start(), top, total);
+  float loss = target >= 0 ? log(total) - (widen(x[row.start() + target]) - top) : 0;
+  if (target >= 0 && smoothing > 0) {
+    const float mean = row.sum(x + row.start(), [&](i64, float value) { return value - top; }) / c.width;
+    loss = (1 - smoothing) * loss + smoothing * (log(total) - mean);
   }
+  if (Gradient) write_loss_gradient<Logits>(row, c, x, dx, target, top, log(total), scale);
   if (!row.leads()) return;
+  if (Counts && row.number == 0) *divisor = count;
   losses[row.number] = loss;
   stats[2 * row.number] = top;
   stats[2 * row.number + 1] = log(total);
@@ -167,19 +194,10 @@ DEVICE void total_loss(const float* losses, const float* divisor, float* loss, i
 }
 
 template <int Team, bool Even, bool Logits, class T>
-DEVICE void class_loss_gradient(const T* x, const i64* targets, const float* stats, const float* divisor,
-                                const float* upstream, T* dx, const Checks& checks, i64 rows, i64 width, i64 ignored,
-                                bool summed, float smoothing) {
-  const Row<Team, Even> row(width);
-  if (row.number >= rows) return;
-  const bool counted = targets[row.number] != ignored;
-  const i64 target = counted ? checks.index(targets[row.number], width) : -1;
-  const float scale = upstream[summed ? 0 : row.number] / *divisor;
-  const float top = stats[2 * row.number];
-  const float log_total = stats[2 * row.number + 1];
-  const float spread = smoothing / width;
-  row.write(dx + row.start(), x + row.start(), [&](i64 i, float value) {
-    const float p = Logits ? exp_for<T>((value - top) - log_total) : 0;
-    return counted ? scale * (p - spread - (i == target ? 1 - smoothing : 0)) : 0;
-  });
+DEVICE void class_loss_gradient(const Checks& checks, const Classes& c, const T* x, const float* stats,
+                                const float* divisor, const float* upstream, bool summed, T* dx) {
+  const Row<Team, Even> row(c.width);
+  if (row.number >= c.rows) return;
+  write_loss_gradient<Logits>(row, c, x, dx, c.target(checks, row.number), stats[2 * row.number],
+                              stats[2 * row.number + 1], upstream[summed ? 0 : row.number] / *divisor);
 }

@@ -48,6 +48,12 @@ struct Sums {
   }
 };
 
+// Over the four lanes that share a row.
+DEVICE float sum_of_row(float part) {
+  UNROLL for (int distance = 1; distance <= 2; ++distance) part += __shfl_xor_sync(~0U, part, distance);
+  return part;
+}
+
 // The padding keeps the lanes of a fragment in different banks.
 struct alignas(16) Slab {
   float rows[64][68];
@@ -65,22 +71,36 @@ DEVICE Slab& slab(int side) {
   return both[side];
 }
 
-// Adds a(row, k) b(column, k) for k below `depth`, up to a multiple of 8. Values of bf16 are exact in tf32.
+// Adds a(row, k) b(column, k) for k below `depth`, up to a multiple of 8. Values of bf16 are exact in tf32, and one of
+// f32 is the sum of two of tf32, so three products are as good as an exact one (Ootomo and Yokota, 2022).
 template <Math How, bool AcrossA, bool AcrossB, int Columns>
 DEVICE void multiply_slabs(Sums<Columns>& sums, int depth) {
+  constexpr bool kPlain = How == Math::exact && !kQuickTf32;
   const auto a = [&](int half, int k) { return slab(0).at<AcrossA>(sums.row(half), k); };
   const auto b = [&](int column, int k) { return slab(1).at<AcrossB>(column, k); };
-  _Pragma("unroll 1") for (int k = 0; k < depth; k += How == Math::exact ? 4 : 8) {
-    if constexpr (How == Math::exact) {
+  const auto rest = [](float x) { return __float_as_uint(x - __uint_as_float(to_tf32(x))); };
+  _Pragma("unroll 1") for (int k = 0; k < depth; k += kPlain ? 4 : 8) {
+    if constexpr (kPlain) {
       sums.each([&](int half, int column, float& sum) {
         UNROLL for (int i = 0; i < 4; ++i) sum += a(half, k + i) * b(column, k + i);
       });
     } else {
       const int own = k + threadIdx.x % 4;
-      const u32 left[4] = {to_tf32(a(0, own)), to_tf32(a(1, own)), to_tf32(a(0, own + 4)), to_tf32(a(1, own + 4))};
+      const float x[4] = {a(0, own), a(1, own), a(0, own + 4), a(1, own + 4)};
+      const u32 left[4] = {to_tf32(x[0]), to_tf32(x[1]), to_tf32(x[2]), to_tf32(x[3])};
       UNROLL for (int n = 0; n < Columns / 8; ++n) {
         const int column = 8 * n + threadIdx.x % 32 / 4;
-        mma_tf32(sums.at[n], left, {to_tf32(b(column, own)), to_tf32(b(column, own + 4))});
+        const float y[2] = {b(column, own), b(column, own + 4)};
+        if constexpr (How == Math::exact) {
+          // Their additions round towards 0, which would add up over a long sum.
+          float part[4] = {};
+          mma_tf32(part, {rest(x[0]), rest(x[1]), rest(x[2]), rest(x[3])}, {to_tf32(y[0]), to_tf32(y[1])});
+          mma_tf32(part, left, {rest(y[0]), rest(y[1])});
+          mma_tf32(part, left, {to_tf32(y[0]), to_tf32(y[1])});
+          UNROLL for (int i = 0; i < 4; ++i) sums.at[n][i] += part[i];
+        } else {
+          mma_tf32(sums.at[n], left, {to_tf32(y[0]), to_tf32(y[1])});
+        }
       }
     }
   }

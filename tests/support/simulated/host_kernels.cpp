@@ -48,7 +48,7 @@ class Block {
   }
 
   ShimHost host{
-      {}, {}, {}, nullptr, [] { instance().sync(); }, [](const void* own) { return instance().exchange(own); }};
+      {}, {}, {}, {}, nullptr, [] { instance().sync(); }, [](const void* own) { return instance().exchange(own); }};
 
   static Block& instance() {
     static auto* const block = new Block;
@@ -188,6 +188,7 @@ std::vector<HostKernel*> compile_for_host(std::span<const std::string> sources) 
 void run_on_host(const HostKernel& kernel, std::int64_t blocks, std::int64_t shared_bytes, const void* parameters) {
   Block& block = Block::instance();
   block.host.block_size.x = kernel.threads;
+  block.host.grid_size.x = blocks;
   // It starts as NaNs, and what lies beyond it must stay so.
   constexpr size_t kGuardBytes = 1024;
   constexpr unsigned char kPoison = 0xFF;

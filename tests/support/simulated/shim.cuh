@@ -11,6 +11,7 @@
 #define threadIdx (shim_host->thread)
 #define blockIdx (shim_host->block)
 #define blockDim (shim_host->block_size)
+#define gridDim (shim_host->grid_size)
 
 // The launcher checks its call against these numbers.
 #define KERNEL(name, threads, resident, words, sizes)                                    \
@@ -120,6 +121,7 @@ void start_copy(void* to, const void* from, bool wanted) {
   };
   *static_cast<Piece*>(to) = wanted ? *static_cast<const Piece*>(from) : Piece{};
 }
+inline void share_writes() { __syncthreads(); }
 inline void finish_copies() { __syncthreads(); }
 
 template <bool Transposed>
@@ -136,6 +138,8 @@ void load_matrices(unsigned (&m)[4], const void* row) {
     m[n] = element(g, 2 * t) | element(g, 2 * t + 1) << 16;
   }
 }
+
+constexpr bool kQuickTf32 = false;
 
 // To nearest, with ties away from zero.
 inline unsigned to_tf32(float x) { return x != x ? 0x7FFFE000U : (bits_as<unsigned>(x) + 0x1000U) & ~0x1FFFU; }

@@ -6,7 +6,7 @@ struct ShimHost {
   struct Axis {
     unsigned x;
   };
-  Axis thread, block, block_size;
+  Axis thread, block, block_size, grid_size;
   unsigned char* shared;  // the block's dynamic shared memory
 
   // Both let the block's other threads run.
