@@ -2,6 +2,7 @@
 #include <heddle/backends/cuda/executable.h>
 #include <heddle/backends/cuda/lower.h>
 #include <heddle/backends/plan/describe.h>
+#include <heddle/backends/plan/updates.h>
 #include <heddle/backends/profile.h>
 #include <heddle/tensor/check.h>
 
@@ -36,54 +37,6 @@ size_t min_steps_for_graph(const plan::Plan& plan) {
 
 int64_t as_word(const void* address) { return reinterpret_cast<std::intptr_t>(address); }
 
-// How many launches from the first are assigns of which none touches what another writes.
-size_t independent_updates(std::span<const Launch> launches) {
-  std::set<int> read;
-  std::set<int> written;
-  size_t count = 0;
-  for (const Launch& launch : launches) {
-    if (!launch.assigns() || !std::holds_alternative<kind::Map>(launch.kind) || launch.program->can_fault()) break;
-    const auto in = [](const std::set<int>& buffers) {
-      return [&buffers](const Operand& operand) { return buffers.contains(operand.buffer); };
-    };
-    const auto any = [](const std::vector<Operand>& operands, const auto& test) {
-      return std::any_of(operands.begin(), operands.end(), test);
-    };
-    if (any(launch.inputs, in(written)) || any(launch.outputs, in(written)) || any(launch.outputs, in(read))) break;
-    for (const Operand& input : launch.inputs) read.insert(input.buffer);
-    for (const Operand& output : launch.outputs) written.insert(output.buffer);
-    ++count;
-  }
-  return count;
-}
-
-// Updates go in waves that shrink, by when their gradients are ready, so that most run beside the backward pass.
-std::vector<std::vector<const Launch*>> waves_of(std::span<const Launch> updates, const plan::Plan& plan) {
-  constexpr int64_t kLeast = 1 << 18;  // elements
-  std::vector<const Launch*> last_use(plan.buffers.size(), plan.launches.data());
-  for (const Launch& launch : std::span(plan.launches.data(), updates.data()))
-    launch.each_buffer([&](int buffer) { last_use[buffer] = &launch; });
-  std::multimap<const Launch*, const Launch*> by_time;
-  int64_t left = 0;
-  for (const Launch& update : updates) {
-    const Launch* ready = plan.launches.data();
-    update.each_buffer([&](int buffer) { ready = std::max(ready, last_use[buffer]); });
-    by_time.emplace(ready, &update);
-    left += update.outputs[0].shape().numel();
-  }
-  std::vector<std::vector<const Launch*>> waves;
-  int64_t end = left;  // what is left when the wave is full
-  for (const auto& [ready, update] : by_time) {
-    if (left <= end) {
-      waves.emplace_back();
-      end = left > 2 * kLeast ? left * 2 / 5 : -1;
-    }
-    waves.back().push_back(update);
-    left -= update->outputs[0].shape().numel();
-  }
-  return waves;
-}
-
 }  // namespace
 
 Executable::Executable(Gpu& gpu, FaultFlag flag, const plan::Plan& plan, std::vector<char> aligned)
@@ -108,7 +61,7 @@ Executable::Executable(Gpu& gpu, FaultFlag flag, const plan::Plan& plan, std::ve
 void Executable::lower_launches() {
   auto group = plan_.groups.begin();
   for (std::span<const Launch> rest = plan_.launches; !rest.empty();) {
-    const size_t updates = independent_updates(rest);
+    const size_t updates = plan::independent_updates(rest);
     const std::span<const Launch> together = rest.first(updates > 0 ? updates : *group);
     rest = rest.subspan(together.size());
     group += std::max<int64_t>(static_cast<int64_t>(updates), 1);
@@ -117,7 +70,7 @@ void Executable::lower_launches() {
     const auto own = std::find_if(together.begin(), together.end(),
                                   [](const Launch& launch) { return !std::holds_alternative<kind::Map>(launch.kind); });
     if (own == together.end()) {
-      for (const auto& maps : updates > 1 ? waves_of(together, plan_) : std::vector(1, launches)) {
+      for (const auto& maps : updates > 1 ? plan::waves_of(together, plan_) : std::vector(1, launches)) {
         for (Task& task : lower_maps(setting_, maps)) tasks_.push_back(std::move(task));
       }
       continue;

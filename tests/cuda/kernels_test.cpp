@@ -226,6 +226,25 @@ TEST_CASE("a log-softmax joins its loss, unless something else reads it", "[devi
   });
 }
 
+TEST_CASE("updates in waves wait for every check", "[device][faults]") {
+  const auto trained = [](Device device, int64_t last_word) {
+    manual_seed(4);
+    const nn::Sequential model{nn::Embedding(9000, 64), nn::Linear(64, 9000)};
+    model.to(device);
+    optim::SGD optimizer(model.parameters(), {.lr = 0.1});
+    for (const int64_t word : {int64_t{1}, int64_t{2}, int64_t{3}, int64_t{4}, last_word}) {
+      model(tensor({word}, device)).mean().backward();
+      optimizer.step();
+    }
+    if (last_word >= 9000) CHECK_THROWS_AS(synchronize(), DataError);
+    Tensors weights;
+    for (const Tensor& weight : model.parameters()) weights.push_back(weight.detach().to(Device::cpu()));
+    return weights;
+  };
+  for (const int64_t last_word : {5, 9000})
+    CHECK(matches(trained(kGpu, last_word), trained(Device::cpu(), last_word), {32}));
+}
+
 TEST_CASE("a view may start aligned and later not be", "[device]") {
   const Tensor all = arange(64, kGpu).to(DType::f32);
   for (const int64_t start : {0, 4, 8, 12, 16, 1, 20, 6, 7}) {
