@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kLine = 64;               // bytes
 constexpr int64_t kBeyondCache = 64 << 10;  // elements
-constexpr int64_t kShortRow = 384;          // which is quicker to copy than to give a tile of its own
+constexpr int64_t kShortRow = 512;          // which is quicker to copy than to give a tile of its own
 constexpr int64_t kWidestBand = 8 << 10;
 
 bool is_native(const Operand& operand) {
@@ -250,8 +250,6 @@ void Interpreter::choose_tiles() {
       if (shape.size() > 1 && transfer.period == 0) row_ = std::gcd(row_, shape.back());
     }
   }
-  const bool short_rows = row_ > 0 && row_ < kShortRow;
-  if (short_rows) row_ = 0;
 
   const auto is_transposed = [&](const Transfer& input) {
     const auto& [shape, strides] = input.operand->layout;
@@ -260,7 +258,11 @@ void Interpreter::choose_tiles() {
            shape.back() == row_ && input.operand->dtype == DType::f32 && input.period == 0;
   };
   const auto transposed = std::ranges::find_if(inputs_, is_transposed);
-  if (transposed != inputs_.end() && std::holds_alternative<kind::Map>(launch_.kind) && row_ <= kWidestBand) {
+  const bool bands = transposed != inputs_.end() && std::holds_alternative<kind::Map>(launch_.kind) && row_ >= kHeld &&
+                     row_ <= kWidestBand;
+  const bool short_rows = !bands && row_ > 0 && row_ < kShortRow;
+  if (short_rows) row_ = 0;
+  if (bands) {
     transposed->banded = true;
     values_[transposed->value].home = std::exchange(bytes_, bytes_ + kBandRows * round_up(row_, kBlock) * 4);
   }

@@ -44,6 +44,7 @@ class Interpreter {
     Source find(const Transfer& input, int64_t start, int64_t size);
     void* in_memory(const Transfer& transfer, int64_t start, int64_t size) const;
     void* in_band(const Transfer& input, int64_t start);
+    Scalar element(const Operand& operand, int64_t offset) const;
     void fetch(const Transfer& input, int64_t start, int64_t size, void* to) const;
     void execute(const Step& step, int64_t size);
     void evaluate_each(const Step& step, const Source* operands, int64_t size);

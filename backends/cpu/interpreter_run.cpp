@@ -44,10 +44,7 @@ Interpreter::Run::Run(const Interpreter& interpreter, const Frame& frame, int64_
     const DType dtype = code_.values_[step.result].dtype;
     void* block = home(step.result);
     if (instruction.op == Op::input) {
-      const Operand& operand = code_.launch_.inputs[instruction.slot];
-      const bool counts = operand.buffer == Operand::kCounting;
-      fill_block(block, dtype,
-                 counts ? frame.offsets[operand.offset] : Scalar::load(frame.data(operand), operand.dtype, 0));
+      fill_block(block, dtype, element(code_.launch_.inputs[instruction.slot], 0));
     } else if (operand_count(instruction.op) == 0) {
       fill_block(block, dtype,
                  instruction.op == Op::scalar ? frame.scalar(code_.launch_, instruction.slot) : instruction.literal);
@@ -62,6 +59,11 @@ Interpreter::Run::Run(const Interpreter& interpreter, const Frame& frame, int64_
     fetch(input, 0, input.period, home(input.value));
     repeat(home(input.value), input.period * width, std::min(code_.size_, kTile + input.period) * width);
   }
+}
+
+Scalar Interpreter::Run::element(const Operand& operand, int64_t offset) const {
+  if (operand.buffer == Operand::kCounting) return frame_.offsets[operand.offset] + offset;
+  return Scalar::load(frame_.data(operand), operand.dtype, offset);
 }
 
 void Interpreter::Run::fetch(const Transfer& input, int64_t start, int64_t size, void* to) const {
@@ -105,8 +107,8 @@ Source Interpreter::Run::find(const Transfer& input, int64_t start, int64_t size
   const Layout& layout = input.operand->layout;
   if (layout.strides.back() == 0 && !code_.steps_.empty() && is_one_run(layout, start, size)) {
     const DType dtype = code_.values_[input.value].dtype;
-    fetch(input, start, 1, home(input.value));
-    fill_block(home(input.value), dtype, Scalar::load(home(input.value), dtype, 0));
+    const Operand& operand = *input.operand;
+    fill_block(home(input.value), dtype, element(operand, layout.offset_of(start)));
     return {home(input.value), 0};
   }
   // A plain conversion goes straight to its output.

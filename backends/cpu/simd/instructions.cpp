@@ -147,17 +147,21 @@ HWY_INLINE To converted(const From& value) {
 template <class To, class From>
 HWY_INLINE void copy_run(const From* from, int64_t from_stride, To* to, int64_t to_stride, int64_t length) {
   if constexpr (std::is_same_v<To, float> && std::is_same_v<From, float>) {
-    if (to_stride == 1 && from_stride == -1 && length >= kLanes) {
-      const auto reversed = [&](int64_t i)
-                                HEDDLE_INLINE { store(hn::Reverse(kFloats, load(from + 1 - kLanes - i)), to + i); };
-      reversed(0);
-      for (int64_t i = lanes_to_aligned(to); i + kLanes < length; i += kLanes) reversed(i);
-      return reversed(length - kLanes);
-    }
-    if (to_stride == 1 && (from_stride == 0 || from_stride == 1)) {
-      const Vector same = splat(*from);
-      return for_vectors(length, [&](int64_t i, int64_t n)
-                                     HEDDLE_INLINE { store(from_stride == 0 ? same : load(from + i, n), to + i, n); });
+    // All stores are aligned but the two at the ends, which overlap the others.
+    const auto write = [&](const auto& vector_at) HEDDLE_INLINE {
+      const Vector head = vector_at(0);
+      const Vector tail = vector_at(length - kLanes);
+      for (int64_t i = lanes_to_aligned(to); i + kLanes < length; i += kLanes) store(vector_at(i), to + i);
+      store(head, to);
+      store(tail, to + length - kLanes);
+    };
+    if (to_stride == 1 && length >= kLanes) {
+      if (from_stride == 0) return write([same = *from](int64_t) HEDDLE_INLINE { return splat(same); });
+      if (from_stride == 1) return write([&](int64_t i) HEDDLE_INLINE { return load(from + i); });
+      if (from_stride == -1)
+        return write([&](int64_t i) HEDDLE_INLINE { return hn::Reverse(kFloats, load(from + 1 - kLanes - i)); });
+    } else if (to_stride == 1 && (from_stride == 0 || from_stride == 1)) {
+      return store(from_stride == 0 ? splat(*from) : load(from, length), to, length);
     }
   }
   if (std::is_same_v<To, From> && from_stride == 0 && to_stride == 1) {
