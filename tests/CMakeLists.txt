@@ -36,3 +36,6 @@ foreach(folder tensor autograd backends nn cuda)
   set_tests_properties(gpu-${folder} PROPERTIES ENVIRONMENT "HEDDLE_TEST_DEVICE=cuda;HEDDLE_CACHE=${PROJECT_BINARY_DIR}/kernels"
                                                 SKIP_RETURN_CODE 77 TIMEOUT 3600)
 endforeach()
+
+add_test(NAME simulated-hopper COMMAND test-cuda "*attention*,*in bf16*")
+set_tests_properties(simulated-hopper PROPERTIES ENVIRONMENT "HEDDLE_TEST_DEVICE=simulated;HEDDLE_TEST_HOPPER=1")

@@ -129,7 +129,7 @@ fs::path shim_folder() { return fs::path(HEDDLE_SOURCE_DIR) / "tests/support/sim
 
 // So that a change to a header compiles everything anew.
 size_t hash_of_headers() {
-  std::set<fs::path> files{shim_folder() / "shim.cuh", shim_folder() / "shim_host.h"};
+  std::set<fs::path> files{shim_folder() / "shim.cuh", shim_folder() / "shim_host.h", shim_folder() / "hopper.cuh"};
   for (const auto& entry : fs::directory_iterator(kernels_folder())) files.insert(entry.path());
   std::ostringstream text;
   for (const fs::path& file : files) text << std::ifstream(file).rdbuf();
@@ -151,7 +151,8 @@ void run_command(std::vector<std::string> words) {
 
 std::vector<HostKernel*> compile_for_host(std::span<const std::string> sources) {
   static const size_t headers = hash_of_headers();
-  std::string includes = "#include \"shim.cuh\"\n";
+  std::string includes = std::getenv("HEDDLE_TEST_HOPPER") != nullptr ? "#define SHIM_HOPPER\n" : "";
+  includes += "#include \"shim.cuh\"\n";
   std::string bodies;
   std::string table;
   for (size_t i = 0; i < sources.size(); ++i) {

@@ -95,7 +95,7 @@ inline float __shfl_xor_sync(unsigned /*all*/, float value, int distance) {
   return bits_as<float>(shim_exchange({{bits_as<unsigned>(value)}})[threadIdx.x % 32 ^ distance].a[0]);
 }
 
-// The rest stands in for kernels/hardware.cuh, as it is before Hopper.
+// The rest stands in for kernels/hardware.cuh, as it is before Hopper, unless SHIM_HOPPER is defined.
 
 template <class T>
 T* global_pointer(long long address) {
@@ -139,8 +139,6 @@ void load_matrices(unsigned (&m)[4], const void* row) {
   }
 }
 
-constexpr bool kQuickTf32 = false;
-
 // To nearest, with ties away from zero.
 inline unsigned to_tf32(float x) { return x != x ? 0x7FFFE000U : (bits_as<unsigned>(x) + 0x1000U) & ~0x1FFFU; }
 
@@ -166,3 +164,10 @@ void shim_mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
 }
 inline void mma_tf32(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) { shim_mma<1>(c, a, b); }
 inline void mma_bf16(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) { shim_mma<2>(c, a, b); }
+
+#ifdef SHIM_HOPPER
+#include "hopper.cuh"
+constexpr bool kQuickTf32 = true;
+#else
+constexpr bool kQuickTf32 = false;
+#endif
