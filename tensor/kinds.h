@@ -86,6 +86,7 @@ struct CrossEntropy {
   bool average;  // over the count of targets that are not ignored
   std::int64_t ignore_index;
   bool smoothed;
+  bool joined = false;  // by a plan, with a log-softmax, whose gradient keeps the NaNs of an ignored row
   bool operator==(const CrossEntropy&) const = default;
 };
 
@@ -171,7 +172,7 @@ struct LinearAttention {
 
 // The same as a weighted mean, through a feature map: y[i] = the sum over j <= i of w[i, j] v[j], divided by
 // total[i] = epsilon + the sum of those w[i, j] = φ(q[i]) · φ(k[j]). Widths are multiples of 8, up to kWidest.
-// Forward: q, k, v -> y, dense f32 totals (b, h, n), and dense f32 sums (b, h, segments, kWidest + 1, kWidest), in
+// Forward: q, k, v -> y, dense f32 totals (b, h, n), and dense i32 sums (b, h, segments, kWidest + 1, kWidest), in
 // which the backend keeps what it likes of each segment. Gradient: q, k, v, y, totals, sums, dy -> dq, dk, dv.
 // One scalar: epsilon.
 struct LinearMean {

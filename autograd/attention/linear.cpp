@@ -98,11 +98,11 @@ Tensor CausalMean::operator()(const Tensor& q, const Tensor& k, const Tensor& v,
 
   kernel.span = kind::LinearAttention::span(q.size(0) * q.size(1), q.size(2));
   const std::array qkv{with_dense_rows(q), with_dense_rows(k), with_dense_rows(v)};
-  const TensorOptions wide{DType::f32, q.device()};
+
   const Tensor y = allocate_heads(qkv[2], v.size(3));
-  const Tensor totals = Tensor::allocate(q.shape().slice(0, 3), wide);
-  const Tensor sums =
-      Tensor::allocate({q.size(0), q.size(1), (q.size(2) - 1) / kernel.span + 1, kWidest + 1, kWidest}, wide);
+  const Tensor totals = Tensor::allocate(q.shape().slice(0, 3), {DType::f32, q.device()});
+  const Tensor sums = Tensor::allocate({q.size(0), q.size(1), (q.size(2) - 1) / kernel.span + 1, kWidest + 1, kWidest},
+                                       {DType::i32, q.device()});
   enqueue(kMean, kernel, qkv, {y, totals, sums}, std::array<Scalar, 1>{epsilon});
   kernel.pass = Pass::input_gradient;
   return with_gradient(kMean, y, qkv, {qkv[0], qkv[1], qkv[2], y, totals, sums}, [*this, kernel, epsilon](Backward& b) {

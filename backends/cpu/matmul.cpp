@@ -162,11 +162,11 @@ class Multiplication {
 
   void by_slices(const Frame& frame) const {
     const Block whole{0, 0, rows_, 0, columns_};
-    const float* sums = sum_in_parallel(depth_, rows_ * columns_ * depth_, rows_ * columns_,
-                                        [&](int64_t first, int64_t last, float* totals) {
-                                          std::optional<Interpreter::Run> none;
-                                          by_tiles(frame, whole, none, {first, last, totals});
-                                        });
+    const auto sum_part = [&](int64_t first, int64_t last, float* totals) {
+      std::optional<Interpreter::Run> none;
+      by_tiles(frame, whole, none, {first, last, totals});
+    };
+    const float* sums = sum_in_parallel(depth_, rows_ * columns_ * depth_, rows_ * columns_, sum_part);
     parallel_ranges(rows_ * columns_, tasks_for(rows_ * columns_), [&](int64_t first, int64_t last) {
       if (epilogue_) return Interpreter::Run(*epilogue_, frame).span(first, last - first, sums + first);
       std::copy(sums + first, sums + last, result<float>(frame, whole) + first);

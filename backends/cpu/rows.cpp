@@ -56,13 +56,18 @@ void class_loss_gradient(const kind::CrossEntropy& loss, const Launch& launch, c
   const auto smoothing = static_cast<float>(frame.scalar(launch, 0).real());
   rows.each([&](int64_t row, int64_t at) {
     float* gradient = frame.data<float>(launch.outputs[0]) + at;
-    if (targets[row] == loss.ignore_index) return std::fill(gradient, gradient + rows.width, 0.0F);
+    const float* scores = frame.data<float>(launch.inputs[0]) + at;
+    if (targets[row] == loss.ignore_index) {
+      if (!loss.joined) return std::fill(gradient, gradient + rows.width, 0.0F);
+      return rows.loops.scaled_softmax(scores, rows.width, rows.loops.softmax_stats(scores, rows.width), 0, 0,
+                                       gradient);
+    }
     const float scale = frame.data<float>(launch.inputs[4])[loss.summed ? 0 : row] / divisor;
     const float shift = 0 - scale * smoothing / static_cast<float>(rows.width);
     const auto write = [&](int64_t first, int64_t count, float added) {
       if (!loss.logits) return std::fill(gradient + first, gradient + first + count, added);
-      rows.loops.scaled_softmax(frame.data<float>(launch.inputs[0]) + at + first, count,
-                                frame.data<SoftmaxStats>(launch.inputs[2])[row], scale, added, gradient + first);
+      rows.loops.scaled_softmax(scores + first, count, frame.data<SoftmaxStats>(launch.inputs[2])[row], scale, added,
+                                gradient + first);
     };
     write(0, rows.width, shift);
     write(frame.checked_index(launch, targets[row], rows.width), 1, shift - scale * (1 - smoothing));

@@ -121,6 +121,7 @@ void lower(const kind::LinearMean& mean, const Launch& launch, Task& task) {
   std::vector<Operand> all = launch.inputs;  // q, k, v, y, totals, sums, and perhaps dy, dq, dk, dv
   for (Operand& x : all) x = x.dtype != DType::bf16 || task.is_even(x, 8) ? x : dense_copy(task, x);
   all.insert(all.end(), launch.outputs.begin(), launch.outputs.end());
+  all[5].dtype = DType::f32;  // not so outside, where a search for NaNs would read the parts that are never written
   const Shape& q = all[0].shape();
   const int64_t walks = q[0] * q[1] * all[5].shape()[2];
   const Operand dtotals = task.scratch(forward ? Shape{0} : all[4].shape(), DType::f32);

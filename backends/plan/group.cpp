@@ -261,7 +261,8 @@ void join_log_softmax(std::vector<Launch>& launches, std::span<const Buffer> buf
         std::any_of(softmax, gradient, writes_x))
       continue;
     for (const auto launch : {loss, gradient}) {
-      std::get<kind::CrossEntropy>(launch->kind).logits = true;
+      auto& own = std::get<kind::CrossEntropy>(launch->kind);
+      own.logits = own.joined = true;
       std::tie(launch->inputs[0].buffer, launch->inputs[0].offset) =
           std::tie(softmax->inputs[0].buffer, softmax->inputs[0].offset);
     }

@@ -1,5 +1,5 @@
 // An activation's result waits for the backward pass, and so does its input. Computing the result again there costs
-// one pass over it, and saves a quarter of what a Transformer keeps.
+// one pass over it, and saves up to a quarter of what a Transformer keeps.
 #include <heddle/backends/plan/plan.h>
 
 #include <map>

@@ -226,6 +226,14 @@ TEST_CASE("a log-softmax joins its loss, unless something else reads it", "[devi
   });
 }
 
+TEST_CASE("a log-softmax keeps the NaNs of an ignored row, whether or not it joins its loss", "[device][faults]") {
+  for (const Device device : {Device::cpu(), kGpu}) {
+    const Tensor x = tensor({{1.0, 2.0}, {double{NAN}, 0.0}}, device).requires_grad_();
+    const Tensor loss = nll_loss(log_softmax(x, 1), tensor({0, -100}, device));
+    CHECK(holds(isnan(grad(loss, {x})[0]).sum(1), {0, 2}));
+  }
+}
+
 TEST_CASE("updates in waves wait for every check", "[device][faults]") {
   const auto trained = [](Device device, int64_t last_word) {
     manual_seed(4);

@@ -145,13 +145,15 @@ struct LinearMean {
     const auto k = [&](int stage, int top) { return s.panel(t.k, Depth, top, stage); };
     const auto v = [&](int stage, int top) { return s.panel(t.v, Width, top, 2 + stage); };
     State state;
-    s.each_chunk<false>([&](int stage, int top) { k(stage, top).stage(), v(stage, top).stage(); }, [] {},
-                        [&](int stage, int top) {
-                          map_features(k(stage, top), k(stage, top));
-                          share_writes();
-                          state.add(k(stage, top), v(stage, top), [](int) { return 1; });
-                          finish_products<true>(state.matrix, state.vector);
-                        });
+    const auto load = [&](int stage, int top) { k(stage, top).stage(), v(stage, top).stage(); };
+    const auto add_chunk = [&](int stage, int top) {
+      map_features(k(stage, top), k(stage, top));
+      share_writes();
+      state.add(k(stage, top), v(stage, top), [](int) { return 1; });
+      finish_products<true>(state.matrix, state.vector);
+    };
+    s.each_chunk<false>(
+        load, [] {}, add_chunk);
     state.store(s.state_in(t.sums, s.number));
   }
 
@@ -169,9 +171,9 @@ struct LinearMean {
     s.each_chunk<false>(load, prepare, [&](int stage, int top) {
       float totals[2] = {};
       map_features(k(stage, top), k(stage, top));
-      map_features(q(stage, top), q(stage, top))
-          .parts[0]
-          .each([&](int half, int, float feature, float z) { totals[half] += feature * z; }, state.vector.parts[0]);
+      Chunk queries = map_features(q(stage, top), q(stage, top));
+      queries.parts[0].each([&](int half, int, float feature, float z) { totals[half] += feature * z; },
+                            state.vector.parts[0]);
       copy.put(state.matrix);
       share_writes();
       Sums<64> weights;
@@ -208,29 +210,28 @@ struct LinearMean {
       if (threadIdx.x < 64) s.stage_numbers(stage, top);
     };
     State state;
+    const auto add_chunk = [&](int stage, int top) {
+      float* const dtotals = s.numbers(stage) + 64;
+      float sums[2] = {};
+      Chunk means;
+      y(stage, top).get(means);
+      // Rounded as the products will read it, so that G is 0 where a value equals the mean.
+      Chunk divided = divide(dy(stage, top), s.numbers(stage));
+      divided.parts[0].each([&](int half, int, float dn, float mean) { sums[half] -= widen(narrow<bf16>(dn)) * mean; },
+                            means.parts[0]);
+      UNROLL for (int half = 0; half < 2; ++half) {
+        const int row = Sums<64>::row(half);
+        const float sum = sum_of_row(sums[half]);
+        if (threadIdx.x % 4 == 0) dtotals[row] = sum;
+        if (threadIdx.x % 4 == 0 && top + row < s.end) t.dtotals[s.flat(top + row)] = sum;
+      }
+      map_features(q(stage, top), q(stage, top));
+      share_writes();
+      state.add(q(stage, top), dy(stage, top), [&](int token) { return dtotals[token]; });
+      finish_products<true>(state.matrix, state.vector);
+    };
     s.each_chunk<false>(
-        load, [] {},
-        [&](int stage, int top) {
-          float* const dtotals = s.numbers(stage) + 64;
-          float sums[2] = {};
-          Chunk means;
-          y(stage, top).get(means);
-          // Rounded as the products will read it, so that G is 0 where a value equals the mean.
-          divide(dy(stage, top), s.numbers(stage))
-              .parts[0]
-              .each([&](int half, int, float dn, float mean) { sums[half] -= widen(narrow<bf16>(dn)) * mean; },
-                    means.parts[0]);
-          UNROLL for (int half = 0; half < 2; ++half) {
-            const int row = Sums<64>::row(half);
-            const float sum = sum_of_row(sums[half]);
-            if (threadIdx.x % 4 == 0) dtotals[row] = sum;
-            if (threadIdx.x % 4 == 0 && top + row < s.end) t.dtotals[s.flat(top + row)] = sum;
-          }
-          map_features(q(stage, top), q(stage, top));
-          share_writes();
-          state.add(q(stage, top), dy(stage, top), [&](int token) { return dtotals[token]; });
-          finish_products<true>(state.matrix, state.vector);
-        });
+        load, [] {}, add_chunk);
     state.store(s.state_in(t.later_sums, s.number));
   }
 
