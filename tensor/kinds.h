@@ -124,9 +124,9 @@ struct Pool {
 
 // Softmax attention, a tile of 64 queries by 64 keys at a time, so that the scores are never stored.
 // Forward: q (b, h, n, d), k (b, g, m, d), v (b, g, m, e), extras -> out (b, h, n, e), dense f32 logsumexp (b, h, n).
-// Gradient: q, k, v, dout, logsumexp, out, extras -> dq, dk, dv, and one for each table. Only the last dimension of
-// q, k, v and their like is dense. The extras, all dense, are these if it has them:
-//   dlogsumexp
+// Gradient: q, k, v, dout, logsumexp, delta, extras -> dq, dk, dv, and one for each table. delta = dout·out -
+// dlogsumexp, in any layout. Only the last dimension of q, k, v and their like is dense. The extras, all dense, are
+// these if it has them:
 //   bounds  i64 (b, 3): a sample's first key, the end of its keys, and the end of its queries
 //   tiles   i32: where each row of tiles starts, for (list, query tile) and then for (list, key tile), and one more;
 //           then the rows, as pairs of the other tile and its mask, or -1 if it is full
@@ -144,9 +144,8 @@ struct Attention {
   // Both null, or the new score, and its gradient: that of the old score, then an index and a value for each lookup.
   std::shared_ptr<const Program> score, score_gradient;
   std::array<std::int8_t, 16> gradient_tables{};  // the table of each of those lookups
-  bool dlogsumexp = false;
 
-  int bounds_at() const { return pass == Pass::forward ? 3 : (dlogsumexp ? 7 : 6); }
+  int bounds_at() const { return pass == Pass::forward ? 3 : 6; }
   int tiles_at() const { return bounds_at() + (bounds ? 1 : 0); }
   int tables_at() const { return tiles_at() + (listed_heads > 0 ? 2 : 0); }
   bool operator==(const Attention&) const = default;

@@ -136,8 +136,8 @@ void fused_gradient(Backward& b, kind::Attention kernel, const Call& call) {
       return std::vector{again.output, again.logsumexp};
     });
   }
-  kernel.dlogsumexp = b.grad(1).defined();
-  const Tensor dtotal = kernel.dlogsumexp ? b.grad(1).contiguous() : Tensor();
+  Tensor delta = (widen(doutput) * output).sum(-1);
+  if (b.grad(1).defined()) delta = delta - b.grad(1);
   std::vector<Tensor> tables;
   std::vector<Tensor> gradients;
   for (int i = 0; i < count; ++i) {
@@ -146,7 +146,7 @@ void fused_gradient(Backward& b, kind::Attention kernel, const Call& call) {
                               : Tensor::allocate(b.shape(i), total.options()));
   }
   kernel.pass = Pass::input_gradient;
-  launch(kernel, call, {b.saved(0), b.saved(1), b.saved(2), doutput, total, output, dtotal}, tables, gradients);
+  launch(kernel, call, {b.saved(0), b.saved(1), b.saved(2), doutput, total, delta}, tables, gradients);
   for (int i = 0; i < count; ++i) b.give(i, gradients[i]);
 }
 

@@ -117,14 +117,10 @@ class Strip {
     alignas(64) std::array<float, kPitch> logsumexp{};
     alignas(64) std::array<float, kPitch> delta{};
     std::copy_n(frame_.data<float>(in_[4]) + flat_, count_, logsumexp.begin());
+    for (int64_t i = 0; i < count_; ++i) delta[i] = *head_of(frame_, in_[5], batch_, head_).from(first_ + i).data;
     const float* upstream = transposed(own(in_[3]), s_.width);
     const Head q = dense(own(in_[0]), s_.depth);
     const Head dout = dense(own(in_[3]), s_.width);
-    const Head out = own(in_[5]);
-    for (int64_t i = 0; i < count_; ++i) {
-      delta[i] = s_.loops.dot(dout.from(i).data, out.from(i).data, s_.width);
-      if (s_.kind.dlogsumexp) delta[i] -= frame_.data<float>(in_[6])[flat_ + i];
-    }
     float* gradient = take(kPitch);
     float* dq = take(s_.depth);
     if (s_.score != nullptr) std::fill_n(gradient, kTileFloats, 0.0F);

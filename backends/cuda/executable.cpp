@@ -2,7 +2,6 @@
 #include <heddle/backends/cuda/executable.h>
 #include <heddle/backends/cuda/lower.h>
 #include <heddle/backends/plan/describe.h>
-#include <heddle/backends/plan/updates.h>
 #include <heddle/backends/profile.h>
 #include <heddle/tensor/check.h>
 
@@ -37,6 +36,27 @@ size_t min_steps_for_graph(const plan::Plan& plan) {
 
 int64_t as_word(const void* address) { return reinterpret_cast<std::intptr_t>(address); }
 
+// How many launches from the first are assigns of which none touches what another writes.
+size_t independent_updates(std::span<const Launch> launches) {
+  std::set<int> read;
+  std::set<int> written;
+  size_t count = 0;
+  for (const Launch& launch : launches) {
+    if (!launch.assigns() || !std::holds_alternative<kind::Map>(launch.kind) || launch.program->can_fault()) break;
+    const auto in = [](const std::set<int>& buffers) {
+      return [&buffers](const Operand& operand) { return buffers.contains(operand.buffer); };
+    };
+    const auto any = [](const std::vector<Operand>& operands, const auto& test) {
+      return std::any_of(operands.begin(), operands.end(), test);
+    };
+    if (any(launch.inputs, in(written)) || any(launch.outputs, in(written)) || any(launch.outputs, in(read))) break;
+    for (const Operand& input : launch.inputs) read.insert(input.buffer);
+    for (const Operand& output : launch.outputs) written.insert(output.buffer);
+    ++count;
+  }
+  return count;
+}
+
 }  // namespace
 
 Executable::Executable(Gpu& gpu, FaultFlag flag, const plan::Plan& plan, std::vector<char> aligned)
@@ -61,20 +81,18 @@ Executable::Executable(Gpu& gpu, FaultFlag flag, const plan::Plan& plan, std::ve
 void Executable::lower_launches() {
   auto group = plan_.groups.begin();
   for (std::span<const Launch> rest = plan_.launches; !rest.empty();) {
-    const size_t updates = plan::independent_updates(rest);
+    const size_t updates = independent_updates(rest);
     const std::span<const Launch> together = rest.first(updates > 0 ? updates : *group);
     rest = rest.subspan(together.size());
     group += std::max<int64_t>(static_cast<int64_t>(updates), 1);
-    std::vector<const Launch*> launches;
-    for (const Launch& launch : together) launches.push_back(&launch);
     const auto own = std::find_if(together.begin(), together.end(),
                                   [](const Launch& launch) { return !std::holds_alternative<kind::Map>(launch.kind); });
     if (own == together.end()) {
-      for (const auto& maps : updates > 1 ? plan::waves_of(together, plan_) : std::vector(1, launches)) {
-        for (Task& task : lower_maps(setting_, maps)) tasks_.push_back(std::move(task));
-      }
+      for (Task& task : lower_maps(setting_, together)) tasks_.push_back(std::move(task));
       continue;
     }
+    std::vector<const Launch*> launches;
+    for (const Launch& launch : together) launches.push_back(&launch);
     std::visit([&](const auto& kind) { lower(kind, *own, tasks_.emplace_back(setting_, launches)); }, own->kind);
   }
 }

@@ -27,7 +27,7 @@ inline void lower(const kind::AllReduce& sum, const Launch& launch, Task& task) 
 }
 
 // Maps that do not touch each other's results: one task, and one kernel, for all that have the same program.
-std::vector<Task> lower_maps(const Setting& setting, std::span<const Launch* const> maps);
+std::vector<Task> lower_maps(const Setting& setting, std::span<const Launch> maps);
 
 // Stands before the call of a kernel that assigns.
 constexpr const char* kSkipAfterError = "if (p.checks.failed()) return;\n  ";

@@ -28,9 +28,9 @@ std::string heads_of(Arguments& arguments, const Operand& x, bool reverse = fals
   return message("heads({})", arguments.list(first, strides[0], strides[1], reverse ? -strides[2] : strides[2]));
 }
 
-enum class Part : std::uint8_t { forward, sum_dq, sum_dk_and_dv };
+}  // namespace
 
-void add_part(const kind::Attention& attention, const Launch& launch, Part part, const Operand& deltas, Task& task) {
+void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
   const auto& in = launch.inputs;
   const auto& out = launch.outputs;
   const Shape& q = in[0].shape();
@@ -40,8 +40,7 @@ void add_part(const kind::Attention& attention, const Launch& launch, Part part,
   const auto extra = [&](bool given, int at) { return given ? arguments.pointer(in[at]) : "nullptr"; };
   const auto scalar = [&](int slot, DType dtype) { return arguments.scalar(launch.first_scalar + slot, dtype); };
   const bool listed = attention.listed_heads > 0;
-  const bool forward = part == Part::forward;
-  const bool by_key = part == Part::sum_dk_and_dv;
+  const bool forward = attention.pass == kind::Pass::forward;
   const std::string problem =
       arguments.list(q[0], q[1], k[1], q[2], k[2], attention.listed_samples, attention.listed_heads,
                      extra(attention.bounds, attention.bounds_at()), extra(listed, attention.tiles_at()),
@@ -49,15 +48,15 @@ void add_part(const kind::Attention& attention, const Launch& launch, Part part,
                      scalar(2, DType::f64), scalar(3, DType::i64));
 
   const int64_t widest = std::max(q[3], in[2].shape()[3]);
-  const std::span<const Operand> result = forward ? std::span(out).first(1) : std::span(in).subspan(5, 1);
   const bool staged =
-      can_stage(task, widest, {std::span(in).first(forward ? 3 : 4), result, std::span(out).first(forward ? 1 : 3)});
+      can_stage(task, widest, {std::span(in).first(forward ? 3 : 4), std::span(out).first(forward ? 1 : 3)});
   const bool lean = staged && widest <= 64 && attention.score == nullptr;  // it needs few registers
-  const Shape& owned = by_key ? k : q;
-  const int64_t slot_bytes = staged_bytes(staged, q[3]) + staged_bytes(staged, in[2].shape()[3]);
-  const Grid grid{.blocks = owned[0] * owned[1] * ceil_div(owned[2], kTileRows),
+  const auto strips = [&](const Shape& x) { return x[0] * x[1] * ceil_div(x[2], kTileRows); };
+  const int64_t keys_bytes = staged_bytes(staged, q[3]);
+  const int64_t slot_bytes = keys_bytes + staged_bytes(staged, in[2].shape()[3]);
+  const Grid grid{.blocks = forward ? strips(q) : strips(q) + strips(k),
                   .threads = kTileThreads,
-                  .shared_bytes = by_key ? 3 * slot_bytes + 1024 : 2 * slot_bytes,
+                  .shared_bytes = forward ? 2 * slot_bytes + keys_bytes : 3 * slot_bytes + 1024,
                   .resident = lean ? (forward ? 4 : 3) : 2};
 
   const bool many_draws = attention.dropout && q[0] * q[1] * q[2] > UINT32_MAX / k[2];
@@ -66,26 +65,18 @@ void add_part(const kind::Attention& attention, const Launch& launch, Part part,
               q[3], in[2].shape()[3], attention.causal, listed, attention.dropout, many_draws ? "u64" : "u32",
               element_type(in[0].dtype));
   const std::string score = generate_score(attention, launch, arguments);
-  std::string list = arguments.list(heads(in[0]), heads(in[1]), heads(in[2]));
+  const std::string read = arguments.list(heads(in[0]), heads(in[1]), heads(in[2]));
+  std::string call;
   if (forward) {
-    list = arguments.list(list, heads(out[0]), out[1]);
+    call = message("{}::forward(p, {{{}}}, {});", start, problem, arguments.list(read, heads(out[0]), out[1]));
   } else {
-    list = message("{{{}}}", arguments.list(list, heads(in[3]), in[4], extra(attention.dlogsumexp, 6), deltas));
-    list = arguments.list(list, heads(by_key ? out[1] : in[5]), heads(out[by_key ? 2 : 0]));
+    // The tables' gradients are summed with atomics.
+    for (const Operand& table : std::span(out).subspan(3)) add_zeros(task, table);
+    call =
+        message("{}::backward(p, {{{}}}, {{{}}});", start, problem,
+                arguments.list(read, heads(in[3]), in[4], heads(in[5]), heads(out[0]), heads(out[1]), heads(out[2])));
   }
-  const char* name = forward ? "forward" : (by_key ? "sum_dk_and_dv" : "sum_dq");
-  task.add_kernel("attention.cuh", message("{}::{}(p, {{{}}}, {});", start, name, problem, list), std::move(arguments),
-                  grid, score);
-}
-
-}  // namespace
-
-void lower(const kind::Attention& attention, const Launch& launch, Task& task) {
-  if (attention.pass == kind::Pass::forward) return add_part(attention, launch, Part::forward, {}, task);
-  // The tables' gradients are summed with atomics.
-  for (const Operand& table : std::span(launch.outputs).subspan(3)) add_zeros(task, table);
-  const Operand deltas = task.scratch(launch.inputs[4].shape(), DType::f32);
-  for (const Part part : {Part::sum_dq, Part::sum_dk_and_dv}) add_part(attention, launch, part, deltas, task);
+  task.add_kernel("attention.cuh", call, std::move(arguments), grid, score);
 }
 
 void lower(const kind::LinearAttention& attention, const Launch& launch, Task& task) {

@@ -12,25 +12,6 @@ std::string indexing(Arguments& arguments, const Operand& indexed, const Operand
                         layout.shape[dim], layout.strides[dim], index, index.layout);
 }
 
-// Whether a gather has checked all the same indices, as an embedding's has for its gradient.
-bool was_checked(const Launch& scatter, int64_t limit, const plan::Plan& plan) {
-  const int index = scatter.inputs[1].buffer;
-  for (const Launch* launch = &scatter; launch != plan.launches.data() && index != Operand::kCounting;) {
-    --launch;
-    const auto writes = [&](const Operand& output) { return output.buffer == index; };
-    if (std::any_of(launch->outputs.begin(), launch->outputs.end(), writes)) return false;
-    const auto* gather = std::get_if<kind::Gather>(&launch->kind);
-    if (gather == nullptr || launch->inputs[1].buffer != index || launch->inputs[0].shape()[gather->dim] != limit)
-      continue;
-    Operand read = launch->inputs[1];
-    for (int d = 0; d < read.shape().size(); ++d) {
-      if (read.layout.strides[d] == 0) read.layout.shape[d] = 1;
-    }
-    if (plan::is_whole(read, plan.buffers)) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 void lower(const kind::Gather& gather, const Launch& launch, Task& task) {
@@ -56,8 +37,6 @@ void lower(const kind::ScatterAdd& scatter, const Launch& launch, Task& task) {
                     std::move(arguments), threads_for(size));
   }
   if (wide != out.dtype) add_copy(task, out, sums);
-  // Updates wait for every check, and this one would be the last of the step.
-  if (was_checked(launch, out.shape()[scatter.dim], task.plan())) task.can_fault = false;
 }
 
 void lower(const kind::Scan& scan, const Launch& launch, Task& task) {

@@ -97,12 +97,12 @@ void lower(const kind::Map& map, const Launch& launch, Task& task) {
   task.add_kernel("map.cuh", call, std::move(arguments), {blocks_of_map(launch, quads)}, program);
 }
 
-std::vector<Task> lower_maps(const Setting& setting, std::span<const Launch* const> maps) {
+std::vector<Task> lower_maps(const Setting& setting, std::span<const Launch> maps) {
   std::map<std::string, std::vector<const Launch*>> by_program;
-  for (const Launch* launch : maps) {
-    Task unused(setting, {launch});
+  for (const Launch& launch : maps) {
+    Task unused(setting, {&launch});
     Arguments arguments(unused);
-    by_program[maps.size() > 1 ? generate_program(*launch, arguments, passing_of(*launch)) : ""].push_back(launch);
+    by_program[maps.size() > 1 ? generate_program(launch, arguments, passing_of(launch)) : ""].push_back(&launch);
   }
   std::vector<Task> tasks;
   for (const auto& [program, members] : by_program) {

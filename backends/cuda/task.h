@@ -102,7 +102,6 @@ class Task {
   Task(const Setting& setting, std::vector<const Launch*> launches)
       : gpu(setting.gpu), launches(std::move(launches)), setting_(setting) {}
 
-  const plan::Plan& plan() const { return setting_.plan; }
   bool is_stored(const Operand& operand) const { return !setting_.plan.passed.contains(operand.buffer); }
   // Whether it starts at a multiple of 16 bytes.
   bool is_aligned(const Operand& operand) const { return operand.buffer < 0 || setting_.aligned[operand.offset] != 0; }

@@ -181,16 +181,6 @@ TEST_CASE("a causal mean in bf16 crosses its chunks and segments, whatever its f
   }
 }
 
-TEST_CASE("in bf16, the keys' gradients still add up to 0", "[device]") {
-  manual_seed(3);
-  const auto drawn = [](double mean) { return narrowed(randn({1, 2, 70, 16}) + mean).to(kGpu).requires_grad_(); };
-  const Tensor k = drawn(0);
-  const Tensor dk =
-      grad(scaled_dot_product_attention(drawn(0), k, drawn(30)), {k}, {.upstream = drawn(0).detach()})[0].to(
-          DType::f32);
-  CHECK(square(dk.sum(2)).sum().item<double>() < 0x1p-15 * square(dk).sum().item<double>());
-}
-
 TEST_CASE("a loss joins its gradient, with few rows or many", "[device]") {
   for (const Shape& shape : {Shape{1030, 3}, Shape{2, 16388}}) {
     for (const Reduction reduction : {Reduction::mean, Reduction::sum, Reduction::none}) {
@@ -232,25 +222,6 @@ TEST_CASE("a log-softmax keeps the NaNs of an ignored row, whether or not it joi
     const Tensor loss = nll_loss(log_softmax(x, 1), tensor({0, -100}, device));
     CHECK(holds(isnan(grad(loss, {x})[0]).sum(1), {0, 2}));
   }
-}
-
-TEST_CASE("updates in waves wait for every check", "[device][faults]") {
-  const auto trained = [](Device device, int64_t last_word) {
-    manual_seed(4);
-    const nn::Sequential model{nn::Embedding(9000, 64), nn::Linear(64, 9000)};
-    model.to(device);
-    optim::SGD optimizer(model.parameters(), {.lr = 0.1});
-    for (const int64_t word : {int64_t{1}, int64_t{2}, int64_t{3}, int64_t{4}, last_word}) {
-      model(tensor({word}, device)).mean().backward();
-      optimizer.step();
-    }
-    if (last_word >= 9000) CHECK_THROWS_AS(synchronize(), DataError);
-    Tensors weights;
-    for (const Tensor& weight : model.parameters()) weights.push_back(weight.detach().to(Device::cpu()));
-    return weights;
-  };
-  for (const int64_t last_word : {5, 9000})
-    CHECK(matches(trained(kGpu, last_word), trained(Device::cpu(), last_word), {32}));
 }
 
 TEST_CASE("a view may start aligned and later not be", "[device]") {

@@ -82,14 +82,8 @@ void differentiate(float* scores, float* gradient, TileSize size, const float* f
   }
 }
 
-float dot(const float* a, const float* b, int64_t size) {
-  Vector sum = splat(0);
-  for_vectors(size, [&](int64_t i, int64_t n) HEDDLE_INLINE { sum = hn::MulAdd(load(a + i, n), load(b + i, n), sum); });
-  return sum_of_lanes(sum);
-}
-
 const AttentionLoops* loops() {
-  static constexpr AttentionLoops kLoops{hide, dropout_factors, soften, scale_columns, differentiate, dot};
+  static constexpr AttentionLoops kLoops{hide, dropout_factors, soften, scale_columns, differentiate};
   return &kLoops;
 }
 

@@ -27,7 +27,6 @@ struct AttentionLoops {
   // Turns scores into the weights that met the values, and the weights' gradient into the scores'.
   void (*differentiate)(float* scores, float* gradient, TileSize size, const float* factors, const float* logsumexp,
                         const float* delta);
-  float (*dot)(const float* a, const float* b, int64_t size);
 };
 
 const AttentionLoops& attention_loops();

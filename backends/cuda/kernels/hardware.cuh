@@ -132,11 +132,11 @@ DEVICE void group_mma(float (&c)[8][4], u64 a, u64 b) {
                : HEDDLE_SUMS
                : "l"(a), "l"(b), "n"(int{Adds}), "n"(int{AcrossA}), "n"(int{AcrossB}));
 }
-template <bool Adds, bool AcrossB>
-DEVICE void group_mma(float (&c)[8][4], const u32 (&a)[4], u64 b) {
-  asm volatile(HEDDLE_WGMMA "{%32, %33, %34, %35}, %36, %37, 1, 1, %38;"
+// Make `a` anew for each product. If it is kept from one round of a loop to the next, CUDA 13.0 reuses its registers.
+DEVICE void group_mma(float (&c)[8][4], const u32 (&a)[4], u64 b_across) {
+  asm volatile(HEDDLE_WGMMA "{%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
                : HEDDLE_SUMS
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{Adds}), "n"(int{AcrossB}));
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b_across));
 }
 
 // Keeps the compiler from moving its own uses of the sums past this point.

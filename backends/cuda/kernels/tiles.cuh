@@ -188,39 +188,6 @@ DEVICE void inner(Sums<64>& sums, const Tile<Width, Staged, T>& a, const Tile<Wi
   }
 }
 
-// A left operand that meets many tiles. Tensor cores read shared memory as fast as it goes, so it waits in registers.
-template <int Width, bool Staged, class T>
-struct Held {
-  static constexpr int kSteps = (Width + 15) / 16;
-  Tile<Width, Staged, T> tile;
-  u32 steps[kSteps][4];
-
-  // Once the tile has arrived. Its shared memory is free after the next barrier.
-  DEVICE void take() {
-    const int lane = threadIdx.x % 32;
-    UNROLL for (int k = 0; k < (Staged ? kSteps : 0); ++k) load_matrices<false>(
-        steps[k], piece_of(tile.memory, threadIdx.x / 32 * 16 + lane % 16, 16 * k + lane / 16 * 8));
-  }
-};
-
-template <Math How, int Width, bool Staged, class T>
-DEVICE void inner(Sums<64>& sums, const Held<Width, Staged, T>& a, const Tile<Width, Staged, T>& b) {
-  if constexpr (Staged) {
-#ifdef HEDDLE_WARP_GROUPS
-    open_group_mma();
-    group_mma<false, false>(sums.at, a.steps[0], describe_panel(b.memory));
-    UNROLL for (int k = 1; k < a.kSteps; ++k)
-        group_mma<true, false>(sums.at, a.steps[k], describe_panel(b.memory) + k / 4 * kPanelBytes / 16 + k % 4 * 2);
-    close_group_mma();
-#else
-    sums.clear();
-    UNROLL for (int k = 0; k < a.kSteps; ++k) multiply_panel<false>(sums, a.steps[k], b.memory, 16 * k);
-#endif
-  } else {
-    inner<How>(sums, a.tile, b);
-  }
-}
-
 // Adds the first slab, which the caller has just filled, times a tile.
 template <Math How, bool Across, int Width, class T>
 DEVICE void add_slab_times(Strip<Width, false>& strip, const Tile<Width, false, T>& rows) {
@@ -245,7 +212,7 @@ DEVICE void mix(Strip<Width, Staged>& strip, Sums<64>& weights, const Tile<Width
     UNROLL for (auto& part : strip.parts) pin(part.at);
     open_group_mma();
     UNROLL for (int i = 0; i < 4 * Strip<Width, Staged>::kParts; ++i)
-        group_mma<true, true>(strip.parts[i / 4].at, packed[i % 4], describe_panel(rows.memory) + 128 * i);
+        group_mma(strip.parts[i / 4].at, packed[i % 4], describe_panel(rows.memory) + 128 * i);
     close_group_mma();
 #else
     UNROLL for (int i = 0; i < 4 * Strip<Width, Staged>::kParts; ++i)

@@ -48,10 +48,9 @@ void group_mma(float (&c)[8][4], unsigned long long a, unsigned long long b) {
   shim_start({c, Adds, false, {a, AcrossA}, {b, AcrossB}});
 }
 
-template <bool Adds, bool AcrossB>
-void group_mma(float (&c)[8][4], const unsigned (&a)[4], unsigned long long b) {
+inline void group_mma(float (&c)[8][4], const unsigned (&a)[4], unsigned long long b_across) {
   const ShimLane* lanes = shim_exchange({{a[0], a[1], a[2], a[3]}}) + threadIdx.x % 32 / 4 * 4;
-  ShimProduct& product = shim_start({c, Adds, true, {}, {b, AcrossB}});
+  ShimProduct& product = shim_start({c, true, true, {}, {b_across, true}});
   for (int half = 0; half < 2; ++half) {
     for (int k = 0; k < 16; ++k)
       product.rows[half][k] = bits_as<float>(lanes[k / 2 % 4].a[k / 8 * 2 + half] >> k % 2 * 16 << 16);
