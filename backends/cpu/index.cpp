@@ -64,10 +64,8 @@ class Rows {
       const bool along = far == 1 && step == std::array<int64_t, 3>{1, 0, 1};
       for (int64_t unit = first * together; unit < last * together; ++unit) {
         const auto at = start(unit % count);
-        const int64_t begin = unit / count * strip;
-        const int64_t end = std::min(begin + strip, length);
-        int64_t i = begin;
-
+        int64_t i = unit / count * strip;
+        const int64_t end = std::min(i + strip, length);
         // A dense row that holds its own targets needs no multiplying, up to its first bad index.
         for (const int64_t* own = index + at[0];
              along && i < end && static_cast<std::uint64_t>(own[i]) < static_cast<std::uint64_t>(size); ++i)

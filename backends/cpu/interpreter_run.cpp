@@ -106,9 +106,7 @@ Source Interpreter::Run::find(const Transfer& input, int64_t start, int64_t size
   if (void* memory = input.banded ? in_band(input, start) : in_memory(input, start, size)) return {memory, -1};
   const Layout& layout = input.operand->layout;
   if (layout.strides.back() == 0 && !code_.steps_.empty() && is_one_run(layout, start, size)) {
-    const DType dtype = code_.values_[input.value].dtype;
-    const Operand& operand = *input.operand;
-    fill_block(home(input.value), dtype, element(operand, layout.offset_of(start)));
+    fill_block(home(input.value), code_.values_[input.value].dtype, element(*input.operand, layout.offset_of(start)));
     return {home(input.value), 0};
   }
   // A plain conversion goes straight to its output.
