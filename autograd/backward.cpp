@@ -15,7 +15,12 @@ namespace {
 
 thread_local std::vector<std::weak_ptr<Node>> last_reached;
 
-void accumulate(Tensor& total, const Tensor& gradient) { total = total.defined() ? total + gradient : gradient; }
+void accumulate(Tensor& total, const Tensor& gradient) {
+  if (total.defined())
+    total = total + gradient;
+  else
+    total = gradient;
+}
 
 Leaf& reach(const std::shared_ptr<Node>& node) {
   auto& leaf = static_cast<Leaf&>(*node);
@@ -59,14 +64,15 @@ class BackwardPass {
   std::vector<Tensor> run(const Tensor& output, const Tensor& upstream) {
     if (!targets_.empty()) mark_paths_to_targets(output.origin().node.get());
     send(output.origin(), upstream);
-    std::vector<Tensor> gradients;
+    RecycledList<Tensor> gradients;
     while (!waiting_.empty()) {
       const std::shared_ptr<Node> node = waiting_.back().origin.node;
-      gradients.assign(node->outputs, {});
+      gradients.resize(node->outputs);
       for (; !waiting_.empty() && waiting_.back().origin.node == node; waiting_.pop_back()) {
         gradients[waiting_.back().origin.output] = std::move(waiting_.back().gradient);
       }
       apply(node, gradients);
+      for (Tensor& used : gradients) used = {};
     }
     return std::move(found_);
   }
@@ -87,13 +93,14 @@ class BackwardPass {
     auto place = std::partition_point(waiting_.begin(), waiting_.end(),
                                       [&](const Waiting& other) { return key(other.origin) < key(origin); });
     if (place == waiting_.end() || key(place->origin) != key(origin))
-      waiting_.insert(place, {origin, gradient});
+      waiting_.emplace(place, origin, gradient);
     else
       accumulate(place->gradient, gradient);
   }
 
  private:
   struct Waiting {
+    Waiting(Tensor::Origin origin, Tensor gradient) : origin(std::move(origin)), gradient(std::move(gradient)) {}
     Tensor::Origin origin;
     Tensor gradient;
   };
@@ -151,7 +158,7 @@ class BackwardPass {
   bool retain_;
   std::multimap<std::pair<const Node*, int>, size_t> target_index_;
   std::unordered_set<const Node*> on_path_;
-  std::vector<Waiting> waiting_;  // sorted, with the latest node last
+  RecycledList<Waiting> waiting_;  // sorted, with the latest node last
 };
 
 Tensor Backward::saved(int i) const {

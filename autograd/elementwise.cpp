@@ -79,10 +79,12 @@ class Launchable {
   bool passes_on(size_t arg) const { return program_->code.size() == 1 && tensors_read() == 1U << arg; }
   size_t result_count() const { return program_->outputs.size(); }
 
-  void launch(const char* name, Elementwise::Arguments args, TensorList outputs, kind::Map map = {}) const {
-    Few<Tensor> inputs;
+  void launch(const char* name, Elementwise::Arguments args, TensorRefs outputs, kind::Map map = {}) const {
+    Few<Tensor> tables;
+    Few<TensorRef> inputs;
     Few<Scalar> scalars;
-    for (const int arg : tensors_) inputs.push_back(is_table(arg) ? args[arg].tensor->contiguous() : *args[arg].tensor);
+    for (const int arg : tensors_)
+      inputs.push_back(is_table(arg) ? tables.push_back(args[arg].tensor->contiguous()) : *args[arg].tensor);
     for (const int arg : scalars_) scalars.push_back(args[arg].scalar);
     enqueue(name, map, {inputs.begin(), inputs.end()}, outputs, {scalars.begin(), scalars.end()}, program_);
   }
@@ -260,7 +262,7 @@ Tensor Elementwise::call(Arguments args) const {
   const char* name = state_->name;
   const std::shared_ptr<Traced>& traced = traced_for(args, false);
   Tensor result = traced->launchable.allocate_result(name, args);
-  traced->launchable.launch(name, args, {&result, 1});
+  traced->launchable.launch(name, args, {result});
 
   const auto tracked = [&](size_t i) { return args[i].tensor != nullptr && args[i].tensor->requires_grad(); };
   bool any_tracked = false;
@@ -290,13 +292,13 @@ Tensor Elementwise::call(Arguments args) const {
 void Elementwise::call_update(Arguments args) const {
   const char* name = state_->name;
   const Launchable& launchable = traced_for(args, true)->launchable;
-  Few<Tensor> targets;
+  Few<TensorRef> targets;
   for (const TensorOrScalar& arg : args.first(launchable.result_count())) {
     require(arg.tensor != nullptr && arg.tensor->shape() == args[0].tensor->shape(),
             "{}: the operands to update must be tensors of one shape", name);
     targets.push_back(*arg.tensor);
   }
-  Few<Tensor> sources;
+  Few<Tensor> copies;
   Few<TensorOrScalar> safe;
   for (size_t i = 0; i < args.size(); ++i) {
     if (args[i].tensor == nullptr || i < launchable.result_count()) {
@@ -306,9 +308,10 @@ void Elementwise::call_update(Arguments args) const {
     const Tensor& source = *args[i].tensor;
     require(launchable.is_table(i) || broadcasts_to(source.shape(), args[0].tensor->shape()),
             "{}: shape {} does not broadcast to {}", name, source.shape(), args[0].tensor->shape());
-    safe.push_back(sources.push_back(apart_from(source, {targets.begin(), targets.end()})));
+    const auto overlaps = [&](TensorRef target) { return target.tensor->storage() == source.storage(); };
+    safe.push_back(std::ranges::any_of(targets, overlaps) ? copies.push_back(source.detach().clone()) : source);
   }
-  for (const Tensor& target : targets) begin_assign(name, target);
+  for (const auto [target] : targets) begin_assign(name, *target);
   launchable.launch(name, {safe.begin(), safe.end()}, {targets.begin(), targets.end()}, {.assigns = true});
 }
 

@@ -3,7 +3,6 @@
 #include <heddle/autograd/ops/create.h>
 #include <heddle/autograd/ops/index.h>
 #include <heddle/tensor/check.h>
-#include <heddle/tensor/recycler.h>
 
 #include <atomic>
 #include <utility>
@@ -15,14 +14,21 @@ Node::Node(const char* name) : name(name) {
   order = count.fetch_add(1, std::memory_order_relaxed);
 }
 
+Node::Edge::Edge(const Tensor& input) {
+  if (!input.defined()) return;
+  if (input.requires_grad()) origin = input.origin();
+  dtype = input.dtype();
+  shape = input.shape();
+}
+
 // A chain of a million ops would overflow the stack if each node destroyed its inputs. So the outermost call keeps a
 // list, to which the nodes that die under it add their own inputs.
 void Node::release() noexcept {
-  thread_local std::vector<std::shared_ptr<Node>>* doomed = nullptr;
+  thread_local RecycledList<std::shared_ptr<Node>>* doomed = nullptr;
   released = true;
   rule = nullptr;
   saved.clear();
-  std::vector<std::shared_ptr<Node>> own;
+  RecycledList<std::shared_ptr<Node>> own;
   const bool outermost = doomed == nullptr;
   if (outermost) doomed = &own;
   for (Edge& edge : inputs) {
@@ -46,12 +52,7 @@ void record(const char* name, std::span<Tensor> results, TensorList inputs, Tens
   node->outputs = static_cast<int>(results.size());
   node->rule = std::move(rule);
   node->inputs.reserve(inputs.size());
-  for (const Tensor& input : inputs) {
-    if (!input.defined())
-      node->inputs.emplace_back();
-    else
-      node->inputs.push_back({input.requires_grad() ? input.origin() : Tensor::Origin{}, input.dtype(), input.shape()});
-  }
+  for (const Tensor& input : inputs) node->inputs.emplace_back(input);
   node->saved.reserve(saved.size());
   for (const Tensor& tensor : saved) node->saved.push_back({tensor, tensor.defined() ? tensor.storage()->version : 0});
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <heddle/autograd/graph.h>
+#include <heddle/tensor/recycler.h>
 
 #include <memory>
 #include <vector>
@@ -10,6 +11,8 @@ namespace heddle {
 
 struct Node {
   struct Edge {
+    explicit Edge(const Tensor& input);
+
     Tensor::Origin origin;  // no node if the input needs no gradient
     DType dtype{};
     Shape shape;
@@ -34,8 +37,8 @@ struct Node {
   bool is_leaf = false;
   bool released = false;
   int outputs = 1;
-  std::vector<Edge> inputs;
-  std::vector<Saved> saved;
+  RecycledList<Edge> inputs;
+  RecycledList<Saved> saved;
   GradientRule rule;
 };
 

@@ -77,10 +77,23 @@ struct Batch {
   std::span<void* const> addresses;  // one a buffer
   std::span<const int64_t> offsets;  // one an operand, in elements
   std::span<const Scalar> scalars;
+
+  bool repeats = false;  // the launches are known to equal those of the last batch that this stream ran
+};
+
+// A launch's tensors, by reference, because copying a handle costs about as much as recording it.
+struct TensorRef {
+  TensorRef(const Tensor& tensor) : tensor(&tensor) {}
+  const Tensor* tensor;
+};
+class TensorRefs : public std::span<const TensorRef> {
+ public:
+  using std::span<const TensorRef>::span;  // NOLINT(modernize-use-equals-default)
+  TensorRefs(std::initializer_list<TensorRef> tensors) : std::span<const TensorRef>(tensors.begin(), tensors.size()) {}
 };
 
 // Appends a launch to this thread's queue. Undefined tensors, such as a missing bias, are left out.
-void enqueue(const char* name, const Kind& kind, TensorList inputs, TensorList outputs,
+void enqueue(const char* name, const Kind& kind, TensorRefs inputs, TensorRefs outputs,
              std::span<const Scalar> scalars = {}, const std::shared_ptr<const Program>& program = nullptr);
 
 // Writes `source`, broadcast and converted, into `target`. Autograd does not see it.

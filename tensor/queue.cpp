@@ -19,17 +19,27 @@ constexpr int64_t kMaxKeptBytes = int64_t{64} << 20;  // of inputs that only the
 struct Call {
   const char* name;
   const Kind& kind;
-  TensorList inputs, outputs;
+  TensorRefs inputs, outputs;
   std::span<const Scalar> scalars;
   const std::shared_ptr<const Program>& program;
 };
+
+template <class T>
+bool same(const T& a, const T& b) {
+  return a == b;
+}
+// A variant's own comparison is an indirect call, which the processor often mispredicts.
+template <class... T>
+bool same(const std::variant<T...>& a, const std::variant<T...>& b) {
+  return a.index() == b.index() && ((std::holds_alternative<T>(a) && std::get<T>(a) == std::get<T>(b)) || ...);
+}
 
 }  // namespace
 
 class Queue {
  public:
   void record(const Call& call) {
-    const Device device = call.outputs[0].device();
+    const Device device = call.outputs[0].tensor->device();
     std::unique_lock lock(mutex_);
     for (;;) {
       if (device != device_ || stream_ == nullptr) switch_to(device);
@@ -90,18 +100,20 @@ class Queue {
     auto known = std::find_if(streams_.begin(), streams_.end(), [&](const auto& s) { return s.first == device; });
     if (known == streams_.end()) known = streams_.emplace(known, device, backend_for(device).open_stream());
     device_ = device;
+    last_size_ = 0;
     stream_ = known->second.get();
   }
 
   // Lists the tensors' storages, and returns the first that another thread must give up.
-  Storage* claim(const char* name, TensorList tensors) {
-    for (const Tensor& tensor : tensors) {
-      if (!tensor.defined()) continue;
-      Storage& storage = *tensor.storage();
+  Storage* claim(const char* name, TensorRefs tensors) {
+    for (const auto [tensor] : tensors) {
+      if (!tensor->defined()) continue;
+      Storage& storage = *tensor->storage();
+      Queue* owner = storage.pending.load(std::memory_order_acquire);
+      if (owner == this) continue;
       require(storage.device == device_, "{}: tensors are on two devices, {} and {}; move one with to()", name,
               storage.device, device_);
-      Queue* owner = storage.pending.load(std::memory_order_acquire);
-      if (owner == this || storage.counts) continue;
+      if (storage.counts) continue;
       const Queue* suspect = storage.suspect.load();
       if (owner != nullptr || (suspect != nullptr && suspect != this)) return &storage;
       require(!storage.lost, "{}: an operand has no values, because the work that made it failed", name);
@@ -111,38 +123,52 @@ class Queue {
         return &storage;
       }
       storage.slot = static_cast<int>(storages_.size());
-      storages_.push_back(tensor.storage());
+      storages_.push_back(tensor->storage());
       if (storage.data != nullptr) new_input_bytes_ += storage.bytes();
     }
     return nullptr;
   }
 
+  // Each launch takes the place of the last batch's. A steady loop finds it there already, and so writes nothing,
+  // allocates nothing, and need not search for its plan.
   void append(const Call& call) {
     if (size_ == launches_.size()) launches_.emplace_back();
-    Launch& launch = launches_[size_++];  // reused, so that a steady loop allocates nothing here
-    launch.name = call.name;
-    launch.kind = call.kind;
-    launch.program = call.program;
-    launch.first_scalar = static_cast<int>(scalars_.size());
+    Launch& launch = launches_[size_++];
+    set(launch.name, call.name);
+    set(launch.kind, call.kind);
+    set(launch.program, call.program);
+    set(launch.first_scalar, static_cast<int>(scalars_.size()));
     for (const Scalar& scalar : call.scalars) scalars_.push_back(scalar);
     describe(call.inputs, launch.inputs);
     describe(call.outputs, launch.outputs);
   }
 
-  void describe(TensorList tensors, std::vector<Operand>& operands) {
-    size_t count = 0;
-    for (const Tensor& tensor : tensors) {
-      if (!tensor.defined()) continue;
-      if (count == operands.size()) operands.emplace_back();
-      Operand& operand = operands[count++];
-      const Storage& storage = *tensor.storage();
-      operand.buffer = storage.counts ? Operand::kCounting : storage.slot;
-      operand.offset = static_cast<int>(offsets_.size());
-      operand.dtype = storage.dtype;
-      operand.layout = tensor.layout();
-      offsets_.push_back(tensor.offset());
+  void describe(TensorRefs tensors, std::vector<Operand>& operands) {
+    auto operand = operands.begin();
+    for (const auto [tensor] : tensors) {
+      if (!tensor->defined()) continue;
+      if (operand == operands.end()) operand = add_operand(operands);
+      const auto& [storage, layout, offset, origin] = tensor->state();
+      set(operand->buffer, storage->counts ? Operand::kCounting : storage->slot);
+      set(operand->dtype, storage->dtype);
+      set(operand->layout, layout);
+      operand++->offset = static_cast<int>(offsets_.size());
+      offsets_.push_back(offset);
     }
-    operands.resize(count);
+    differs_ = differs_ || operand != operands.end();
+    operands.erase(operand, operands.end());
+  }
+
+  [[gnu::cold]] std::vector<Operand>::iterator add_operand(std::vector<Operand>& operands) {
+    differs_ = true;
+    return operands.emplace(operands.end());
+  }
+
+  template <class T>
+  void set(T& field, const T& value) {
+    if (!differs_ && same(field, value)) return;
+    field = value;
+    differs_ = true;
   }
 
   bool keeps_too_much() {
@@ -159,6 +185,7 @@ class Queue {
       if (size_ > 0) run_batch();
     } catch (...) {
       for (size_t i = 0; i < buffers_.size(); ++i) storages_[i]->lost = buffers_[i].fresh;
+      last_size_ = 0;
       clear();
       throw;
     }
@@ -166,15 +193,18 @@ class Queue {
   }
 
   void run_batch() {
-    for (const auto& storage : storages_) {
-      buffers_.push_back(
-          {.bytes = storage->bytes(), .fresh = storage->data == nullptr, .held = storage.use_count() > 1});
-    }
+    buffers_.resize(storages_.size());
+    addresses_.resize(storages_.size());
+    std::ranges::transform(storages_, buffers_.begin(), [](const auto& storage) {
+      return Buffer{.bytes = storage->bytes(), .fresh = storage->data == nullptr, .held = storage.use_count() > 1};
+    });
     for (size_t i = 0; i < storages_.size(); ++i) {
       if (buffers_[i].fresh && buffers_[i].held) storages_[i]->allocate();
-      addresses_.push_back(storages_[i]->data);
+      addresses_[i] = storages_[i]->data;
     }
-    stream_->run({{launches_.data(), size_}, buffers_, addresses_, offsets_, scalars_});
+    const bool repeats = last_size_ == size_ && !differs_;
+    stream_->run({{launches_.data(), size_}, buffers_, addresses_, offsets_, scalars_, repeats});
+    last_size_ = size_;
     if (!stream_->may_have_faulted()) return;
     for (size_t i = 0; i < size_; ++i) {
       for (const Operand& output : launches_[i].outputs) storages_[output.buffer]->suspect = this;
@@ -185,10 +215,11 @@ class Queue {
     for (const auto& storage : storages_) storage->pending.store(nullptr, std::memory_order_release);
     storages_.clear();
     buffers_.clear();
-    addresses_.clear();
+
     offsets_.clear();
     scalars_.clear();
     size_ = 0;
+    differs_ = false;
     new_input_bytes_ = 0;
   }
 
@@ -198,7 +229,8 @@ class Queue {
   Stream* stream_ = nullptr;
 
   std::vector<Launch> launches_;
-  size_t size_ = 0;
+  size_t size_ = 0, last_size_ = 0;
+  bool differs_ = false;  // from the last batch, so far
   std::vector<std::shared_ptr<Storage>> storages_;
   std::vector<Buffer> buffers_;
   std::vector<void*> addresses_;
@@ -256,12 +288,12 @@ Queue& own_queue() {
   return *queue;
 }
 
-void throw_if_nan(const char* name, TensorList outputs) {
+void throw_if_nan(const char* name, TensorRefs outputs) {
   const DetectNan not_while_reading(false);
-  for (const Tensor& output : outputs) {
-    if (!output.defined() || !is_floating(output.dtype())) continue;
-    for (const double value : output.to_vector<double>()) {
-      if (std::isnan(value)) fail<DataError>("{}: made a NaN in a result of shape {}", name, output.shape());
+  for (const auto [output] : outputs) {
+    if (!output->defined() || !is_floating(output->dtype())) continue;
+    for (const double value : output->to_vector<double>()) {
+      if (std::isnan(value)) fail<DataError>("{}: made a NaN in a result of shape {}", name, output->shape());
     }
   }
 }
@@ -279,7 +311,7 @@ Modes& modes() {
   return modes;
 }
 
-void enqueue(const char* name, const Kind& kind, TensorList inputs, TensorList outputs, std::span<const Scalar> scalars,
+void enqueue(const char* name, const Kind& kind, TensorRefs inputs, TensorRefs outputs, std::span<const Scalar> scalars,
              const std::shared_ptr<const Program>& program) {
   own_queue().record({name, kind, inputs, outputs, scalars, program});
   const Modes now = modes();

@@ -1,4 +1,5 @@
-// An allocator for the small objects that every op makes and every step frees: handles, storages and graph nodes.
+// An allocator for the small objects that every op makes and every step frees: handles, storages, graph nodes and
+// their short lists.
 // A step frees them in bursts that overflow malloc's own per-thread cache, which doubles the cost of recording.
 #pragma once
 
@@ -6,6 +7,7 @@
 #include <memory>
 #include <new>
 #include <utility>
+#include <vector>
 
 namespace heddle {
 
@@ -19,20 +21,23 @@ class Recycler {
   Recycler(const Recycler<U>& /*other*/) {}
   bool operator==(const Recycler&) const = default;
 
-  T* allocate(size_t /*one*/) {
-    if (spare.first == nullptr) return static_cast<T*>(::operator new(sizeof(T)));
+  T* allocate(size_t count) {
+    if (count > kLongest || spares[count].first == nullptr) return static_cast<T*>(::operator new(count * sizeof(T)));
+    Spare& spare = spares[count];
     ++spare.room;
     return reinterpret_cast<T*>(std::exchange(spare.first, spare.first->next));
   }
 
-  void deallocate(T* block, size_t /*one*/) noexcept {
-    if (spare.room == 0) return ::operator delete(block);
+  void deallocate(T* block, size_t count) noexcept {
+    if (count > kLongest || spares[count].room == 0) return ::operator delete(block);
+    Spare& spare = spares[count];
     if (spare.first == nullptr) free_at_thread_exit();
     --spare.room;
     spare.first = new (block) Link{spare.first};
   }
 
  private:
+  static constexpr size_t kLongest = 4;
   struct Link {
     Link* next;
   };
@@ -48,14 +53,19 @@ class Recycler {
   static void free_at_thread_exit() {
     thread_local struct Cleanup {
       ~Cleanup() {
-        while (spare.first != nullptr) ::operator delete(std::exchange(spare.first, spare.first->next));
-        spare.room = 0;
+        for (Spare& spare : spares) {
+          while (spare.first != nullptr) ::operator delete(std::exchange(spare.first, spare.first->next));
+          spare.room = 0;
+        }
       }
     } cleanup;
   }
 
-  static inline thread_local constinit Spare spare{};
+  static inline thread_local constinit Spare spares[kLongest + 1]{};  // by their count of T
 };
+
+template <class T>
+using RecycledList = std::vector<T, Recycler<T>>;
 
 template <class T, class... Args>
 std::shared_ptr<T> make_recycled(Args&&... args) {

@@ -30,12 +30,14 @@ Shape Shape::slice(int first, int last) const {
 
 int64_t Shape::checked_numel(const char* op) const {
   int64_t bytes = 8;  // of the widest dtype, with empty dimensions as 1: no stride or byte count can then overflow
+  int64_t count = 1;
   for (const int64_t size : *this) {
     require(size >= 0, "{}: the shape {} has a negative size", op, *this);
     require(!__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes),
             "{}: the size of shape {} overflows 64 bits", op, *this);
+    count *= size;
   }
-  return numel();
+  return count;
 }
 
 Shape operator+(Shape front, const Shape& back) {

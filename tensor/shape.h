@@ -19,7 +19,7 @@ class Shape {
 
   Shape() = default;
   template <std::integral T>
-  requires(!std::same_as<T, bool>) Shape(T only) : values_{static_cast<int64_t>(only)}, size_(1) {}
+  requires(!std::same_as<T, bool>) Shape(T only) : size_(1), values_{static_cast<int64_t>(only)} {}
   Shape(std::initializer_list<int64_t> values) {
     for (const int64_t value : values) push_back(value);
   }
@@ -65,8 +65,8 @@ class Shape {
  private:
   [[noreturn]] static void too_many();
 
-  std::array<int64_t, kMaxRank> values_{};
   int size_ = 0;
+  std::array<int64_t, kMaxRank> values_{};
 };
 
 using Dims = Shape;

@@ -57,9 +57,9 @@ void Tensor::read(void* host, DType dtype, int64_t count) const {
 void enqueue_copy(const char* name, const Tensor& target, TensorOrScalar source, kind::Map map) {
   const auto& program = conversion(source.dtype(), target.dtype(), source.tensor == nullptr);
   if (source.tensor != nullptr)
-    enqueue(name, map, {source.tensor, 1}, {&target, 1}, {}, program);
+    enqueue(name, map, {*source.tensor}, {target}, {}, program);
   else
-    enqueue(name, map, {}, {&target, 1}, {&source.scalar, 1}, program);
+    enqueue(name, map, {}, {target}, {&source.scalar, 1}, program);
 }
 
 }  // namespace heddle

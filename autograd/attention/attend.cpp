@@ -119,7 +119,9 @@ void launch(kind::Attention kernel, const Call& call, std::vector<Tensor> inputs
   kernel.listed_heads = list.heads;
   inputs.insert(inputs.end(), {call.bounds, list.tiles, list.masks});
   inputs.insert(inputs.end(), tables.begin(), tables.end());
-  enqueue(kOp, kernel, inputs, outputs, std::array<Scalar, 4>{call.scale, call.keys, call.dropout, call.random_key});
+  enqueue(kOp, kernel, std::vector<TensorRef>(inputs.begin(), inputs.end()),
+          std::vector<TensorRef>(outputs.begin(), outputs.end()),
+          std::array<Scalar, 4>{call.scale, call.keys, call.dropout, call.random_key});
 }
 
 // The saved tensors are the inputs (q, k, v and the tables), and then the two results.

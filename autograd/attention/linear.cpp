@@ -103,7 +103,7 @@ Tensor CausalMean::operator()(const Tensor& q, const Tensor& k, const Tensor& v,
   const Tensor totals = Tensor::allocate(q.shape().slice(0, 3), {DType::f32, q.device()});
   const Tensor sums = Tensor::allocate({q.size(0), q.size(1), (q.size(2) - 1) / kernel.span + 1, kWidest + 1, kWidest},
                                        {DType::i32, q.device()});
-  enqueue(kMean, kernel, qkv, {y, totals, sums}, std::array<Scalar, 1>{epsilon});
+  enqueue(kMean, kernel, {qkv[0], qkv[1], qkv[2]}, {y, totals, sums}, std::array<Scalar, 1>{epsilon});
   kernel.pass = Pass::input_gradient;
   return with_gradient(kMean, y, qkv, {qkv[0], qkv[1], qkv[2], y, totals, sums}, [*this, kernel, epsilon](Backward& b) {
     if (b.recorded()) return differentiate(b, [&](TensorList in) { return composed(in[0], in[1], in[2], epsilon); });
@@ -111,7 +111,7 @@ Tensor CausalMean::operator()(const Tensor& q, const Tensor& k, const Tensor& v,
     for (int i = 0; i < 3; ++i) gradients.push_back(allocate_heads(b.saved(i), b.shape(i)[3]));
     enqueue(kMean, kernel,
             {b.saved(0), b.saved(1), b.saved(2), b.saved(3), b.saved(4), b.saved(5), with_dense_rows(b.grad())},
-            gradients);
+            {gradients[0], gradients[1], gradients[2]});
     for (int i = 0; i < 3; ++i) b.give(i, gradients[i]);
   });
 }

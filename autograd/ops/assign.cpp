@@ -44,18 +44,15 @@ void check_holds(const char* op, DType dtype, Scalar value) {
           "{}: a tensor of {} cannot hold {}; convert it with to(DType::f32)", op, dtype, value.real());
 }
 
-Tensor apart_from(const Tensor& source, TensorList targets) {
-  for (const Tensor& target : targets) {
-    if (target.storage() == source.storage()) return source.detach().clone();
-  }
-  return source;
+Tensor apart_from(const Tensor& source, const Tensor& target) {
+  return target.storage() == source.storage() ? source.detach().clone() : source;
 }
 
 void Tensor::assign(const Tensor& value) const {
   require(broadcasts_to(value.shape(), shape()), "assign: shape {} does not broadcast to {}", value.shape(), shape());
   require(leaf_of(*this) != nullptr || !tracks_gradient({value}),
           "assign: no gradient would reach the value; detach() it, or build the result with where, cat or stack");
-  const Tensor source = apart_from(value, {*this});
+  const Tensor source = apart_from(value, *this);
   begin_assign("assign", *this);
   enqueue_copy("assign", *this, source, {.assigns = true});
 }

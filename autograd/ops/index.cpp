@@ -20,7 +20,7 @@ void check_index(const char* op, const Shape& indexed, int dim, const Shape& ind
 
 Tensor scatter(const char* op, const Shape& shape, int dim, const Tensor& index, const Tensor& source) {
   Tensor result = Tensor::allocate(shape, source.options());
-  enqueue(op, kind::ScatterAdd{dim}, {source, index}, {&result, 1});
+  enqueue(op, kind::ScatterAdd{dim}, {source, index}, {result});
   return with_gradient(op, std::move(result), {&source, 1}, {&index, 1},
                        [op, dim](Backward& b) { b.give(0, gather_for(op, b.grad(), dim, b.saved(0))); });
 }
@@ -37,7 +37,7 @@ Tensor along(const Tensor& index, const Shape& shape, int dim) {
 Tensor gathered(const char* op, const Tensor& x, int dim, const Tensor& index, const Shape& shape) {
   check_index(op, x.shape(), dim, index.shape());
   Tensor result = Tensor::allocate(index.shape(), x.options());
-  enqueue(op, kind::Gather{dim}, {x, index}, {&result, 1});
+  enqueue(op, kind::Gather{dim}, {x, index}, {result});
   result.state().layout = Layout::dense(shape);
   return with_gradient(op, std::move(result), {&x, 1}, {&index, 1}, [op, dim](Backward& b) {
     const Tensor places = b.saved(0);
@@ -125,7 +125,7 @@ void index_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor&
   const auto in_range = [](Expr i, Expr size) { return checked(i, i >= 0 && i < size, "index {} is out of range"); };
   const Tensor places =
       along(pointwise("index_add", in_range, as_indices("index_add", index), x.size(d)), x.shape(), d);
-  const Tensor slices = apart_from(source, {x});
+  const Tensor slices = apart_from(source, x);
   begin_assign("index_add", x);
   if (source.numel() > 0) enqueue("index_add", kind::ScatterAdd{d, true}, {slices, places}, {x});
 }

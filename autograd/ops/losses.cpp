@@ -85,7 +85,7 @@ Tensor fused_class_loss(const char* op, const Tensor& scores, const Tensor& targ
                          const Scalar smoothing = options.label_smoothing;
                          const Tensor gradient = Tensor::allocate(b.shape(0), b.saved(0).options());
                          enqueue(op, kernel, {b.saved(0), b.saved(1), b.saved(2), b.saved(3), b.grad().contiguous()},
-                                 {&gradient, 1}, {&smoothing, 1});
+                                 {gradient}, {&smoothing, 1});
                          b.give(0, gradient);
                        });
 }

@@ -16,7 +16,7 @@ Tensor launch_product(const char* name, const Tensor& a, const Tensor& b, const 
     return launch_product(name, widen(a), widen(b), widen(bias)).to(DType::bf16);
   }
   Tensor result = Tensor::allocate(a.shape().with(a.dim() - 1, b.shape().back()), a.options());
-  enqueue(name, product, {a, b, bias}, {&result, 1});
+  enqueue(name, product, {a, b, bias}, {result});
   return result;
 }
 
@@ -77,6 +77,7 @@ Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 Tensor matmul(const Tensor& a, const Tensor& b) { return multiply(cast_for_product(a), cast_for_product(b)); }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  if (modes().precision != Precision::bf16) return affine(x, weight, bias);
   return affine(cast_for_product(x), cast_for_product(weight), cast_for_product(bias));
 }
 

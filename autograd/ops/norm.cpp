@@ -43,7 +43,7 @@ Tensor fused_layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bia
     std::array<Tensor, 3> gradients;
     for (int i = 0; i < 3; ++i) gradients[i] = Tensor::allocate(b.shape(i), b.grad().options());
     enqueue("layer_norm", kind::LayerNorm{Pass::input_gradient, b.shape(0)[1]},
-            {b.saved(0), b.saved(1), b.saved(3), b.grad().contiguous()}, gradients);
+            {b.saved(0), b.saved(1), b.saved(3), b.grad().contiguous()}, {gradients[0], gradients[1], gradients[2]});
     for (int i = 0; i < 3; ++i) b.give(i, gradients[i]);
   });
 }

@@ -227,7 +227,7 @@ Tensor sum_to(const Tensor& x, const Shape& shape) {
   for (int d = 0; d < x.dim(); ++d) {
     if (x.shape()[d] != (d < added ? 1 : shape[d - added])) dims.push_back(d);
   }
-  return (dims.empty() ? x : x.sum(dims, true)).reshape(shape);
+  return dims.empty() ? x.reshape(shape) : x.sum(dims, true).reshape(shape);
 }
 
 }  // namespace heddle

@@ -5,6 +5,7 @@
 #include <heddle/backends/cpu/kernels.h>
 #include <heddle/backends/cpu/partial_sums.h>
 #include <heddle/backends/cpu/simd/product.h>
+#include <heddle/backends/cpu/simd/vector_product.h>
 
 #include <tuple>
 
@@ -40,7 +41,7 @@ struct Stack {
 
   template <class T>
   const T* at(const Frame& frame, int64_t matrix, int64_t i, int64_t j) const {
-    return frame.data<T>(*operand) + batch.offset_of(matrix) + i * row + j * column;
+    return frame.data<T>(*operand) + (matrix > 0 ? batch.offset_of(matrix) : 0) + i * row + j * column;
   }
 
   // Whether BLAS can read a matrix of this size where it lies.
@@ -55,8 +56,8 @@ struct Stack {
   }
 
   const Operand* operand;
-  Layout batch;
   int64_t row, column;
+  Layout batch;
 };
 
 // If a launch's program is `c = fma(scalar, product, c)`, as a plain gradient step is, which scalar; otherwise -1.
@@ -98,9 +99,12 @@ class Multiplication {
     if (loops_.lanes < 8 && std::min({rows_, columns_, depth_}) >= 64 && suits_blas()) method_ = Method::blas;
     if (rows_ <= 4 && a_.column == 1 && b_.row == 1 && b_.column != 1) method_ = Method::dots;
     if (method_ == Method::tiles && is_deep()) method_ = Method::slices;
+    if (method_ == Method::tiles && rows_ == 1 && depth_ > 1 && a_.column == 1 && b_.column == 1)
+      method_ = Method::combination;
     if (launch.program == nullptr) return;
     if (method_ == Method::tiles && slices == 1) step_size_ = step_size_slot(launch, launch.outputs[0]);
     if (step_size_ < 0) epilogue_.emplace(launch, batches_ * rows_ * columns_);
+    if (step_size_ >= 0 && depth_ == 1 && a_.row == 1 && b_.column == 1 && !bias_) method_ = Method::outer;
   }
 
   bool suits_blas() const { return depth_ > 0 && a_.suits_blas(rows_, depth_) && b_.suits_blas(depth_, columns_); }
@@ -117,18 +121,16 @@ class Multiplication {
       if (method_ == Method::tiles) return by_tiles(frame, block, run, {0, depth_, nullptr});
       float* c = run ? scratch(Scratch::result, block.rows * block.columns) : result<float>(frame, block);
       const int64_t c_row = run ? block.columns : columns_;
-      if (method_ == Method::blas) by_blas(frame, block, c, c_row);
-      for (int64_t i = 0; method_ == Method::dots && i < block.rows; ++i) {
-        loops_.dots(a_.at<float>(frame, block.batch, block.row + i, 0),
-                    b_.at<float>(frame, block.batch, 0, block.column), b_.column, depth_, block.columns,
-                    bias<float>(frame, block), c + i * c_row);
-      }
+      if (method_ == Method::blas)
+        by_blas(frame, block, c, c_row);
+      else
+        by_vectors(frame, block, c, c_row);
       if (run) finish(*run, block, c);
     });
   }
 
  private:
-  enum class Method : std::uint8_t { tiles, slices, dots, blas };
+  enum class Method : std::uint8_t { tiles, slices, dots, combination, outer, blas };
 
   // As large as the caches allow, since each block packs b anew, and then halved until every thread has its share.
   void choose_blocks() {
@@ -175,6 +177,8 @@ class Multiplication {
 
   template <class Body>
   void for_blocks(const Body& body) const {
+    if (batches_ == 1 && block_rows_ >= rows_ && block_columns_ >= columns_)
+      return body(Block{0, 0, rows_, 0, columns_});
     const int64_t across = ceil_div(columns_, block_columns_);
     const int64_t down = ceil_div(rows_, block_rows_);
     parallel_ranges(batches_ * down * across, tasks_, [&](int64_t first, int64_t last) {
@@ -199,6 +203,8 @@ class Multiplication {
     return bias_ ? frame.data<T>(launch_.inputs[2]) + block.column : nullptr;
   }
 
+  float step_size(const Frame& frame) const { return static_cast<float>(frame.scalars[step_size_].real()); }
+
   // Runs the fused program on a block of the product, which lies dense at `c`.
   void finish(Interpreter::Run& run, const Block& block, const float* c) const {
     if (block.columns == columns_) return run.span(first_element(block), block.rows * columns_, c);
@@ -218,6 +224,18 @@ class Multiplication {
                   b_.for_blas(b_.at<T>(frame, block.batch, 0, block.column), columns_), c, c_row);
   }
 
+  void by_vectors(const Frame& frame, const Block& block, float* c, int64_t c_row) const {
+    const auto* a = a_.at<float>(frame, block.batch, block.row, 0);
+    const auto* b = b_.at<float>(frame, block.batch, 0, block.column);
+    if (method_ == Method::outer)
+      return vector_loops_.add_outer(a, b, step_size(frame), {c, block.rows, block.columns, c_row});
+    if (method_ == Method::combination)
+      return vector_loops_.combine(a, {b, depth_, block.columns, b_.row}, bias<float>(frame, block), c);
+    for (int64_t i = 0; i < block.rows; ++i)
+      vector_loops_.dots(a + i * a_.row, {b, block.columns, depth_, b_.column}, bias<float>(frame, block),
+                         c + i * c_row);
+  }
+
   void by_tiles(const Frame& frame, const Block& block, std::optional<Interpreter::Run>& run, const Part& part) const {
     const int64_t panel = loops_.panel_width;
     const bool b_is_compact = b_.row % loops_.lanes == 0 && b_.row <= 2 * panel;
@@ -232,7 +250,7 @@ class Multiplication {
                    : (part.sums != nullptr ? part.sums : result<float>(frame, block));
 
     Product p{.columns = block.columns, .c_row = run ? block.columns : columns_};
-    if (step_size_ >= 0) p.scale = static_cast<float>(frame.scalars[step_size_].real());
+    if (step_size_ >= 0) p.scale = step_size(frame);
     for (int64_t k = part.first; k == 0 || k < part.last; k += slice_) {
       p.depth = std::min(slice_, part.last - k);
       p.bias = k == 0 ? bias<float>(frame, block) : nullptr;
@@ -264,6 +282,7 @@ class Multiplication {
 
   const Launch& launch_;
   const ProductLoops& loops_ = product_loops();
+  const VectorProductLoops& vector_loops_ = vector_product_loops();
   std::optional<Interpreter> epilogue_;
   int step_size_ = -1;  // the micro-kernel does that program itself
   Method method_ = Method::tiles;

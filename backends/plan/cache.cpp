@@ -33,7 +33,8 @@ bool all_equal(const std::vector<T>& a, std::span<const T> b, Same... same) {
 Prepared& Cache::find(const Batch& batch) {
   const double start = profile::is_on() ? profile::now() : 0;
   const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
-    return all_equal(entry.buffers, batch.buffers) && all_equal(entry.launches, batch.launches, same_launch);
+    const bool known = batch.repeats && &entry == &entries_.front();
+    return all_equal(entry.buffers, batch.buffers) && (known || all_equal(entry.launches, batch.launches, same_launch));
   });
   const bool hit = found != entries_.end();
   if (hit) {

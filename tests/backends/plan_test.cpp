@@ -231,6 +231,35 @@ TEST_CASE("rates and view offsets are arguments of one plan", "[plan][faults]") 
   }
 }
 
+TEST_CASE("a batch that differs from the last in one detail gets a plan of its own", "[plan][faults]") {
+  const Immediate queued(false);
+  using Work = std::function<Tensor(const Tensor&, const Tensor&)>;
+  const std::vector<Work> batches{[](auto& a, auto& b) { return a - b; },
+                                  [](auto& a, auto& b) { return a + b; },
+                                  [](auto& a, auto& b) { return a - b.mT(); },
+                                  [](auto& a, auto& b) { return (a - b) - a; },
+                                  [](auto& a, auto& b) { return (a - b) - b; },
+                                  [](auto& a, auto& b) { return linear(a, b); },
+                                  [](auto& a, auto& b) { return linear(a, b, a[0]); },
+                                  [](auto& a, auto& b) { return cumsum(a - b, 0); },
+                                  [](auto& a, auto& b) { return cumsum(a - b, 1); }};
+  const Tensor a = randn({3, 3}, {.device = Device::reference()});
+  const Tensor b = randn({3, 3}, a.options());
+  for (const Device device : devices_under_test()) {
+    const Tensor x = a.to(device);
+    const Tensor y = b.to(device);
+    for (const Work& before : batches) {
+      for (const Work& after : batches) {
+        const Tensor expected = after(a, b);
+        flush();
+        const Tensor first = before(x, y);
+        flush();
+        CHECK(matches(after(x, y), expected, {16}));
+      }
+    }
+  }
+}
+
 TEST_CASE("a cached plan holds nothing stale", "[plan][faults]") {
   SECTION("each step draws its own dropout mask, and its backward uses that") {
     everywhere([](Device device) {
@@ -258,6 +287,21 @@ TEST_CASE("a cached plan holds nothing stale", "[plan][faults]") {
       CHECK(holds(r, {2}));
       CHECK(holds(s, {3}));
     });
+  }
+  SECTION("a gradient step on one row is an outer product") {
+    const auto train = [](Device device) {
+      manual_seed(3);
+      const nn::Sequential net{nn::Linear(20, 130), nn::Linear(130, 301), nn::Linear(301, 19)};
+      net.to(device);
+      optim::SGD optimizer(net.parameters(), {.lr = 0.1});
+      for (int step = 0; step < 3; ++step) {
+        square(net(randn({1, 20}, {.device = device}))).mean().backward();
+        optimizer.step();
+      }
+      return net.parameters();
+    };
+    const std::vector<Tensor> expected = train(Device::reference());
+    everywhere([&](Device device) { CHECK(matches(train(device), expected, {16})); });
   }
   SECTION("a replaced weight, a short batch and a branch on a value") {
     const auto train = [](Device device) {

@@ -185,8 +185,9 @@ void add_products(OpTable& t) {
                         .large({noise({97, 130}), noise(130)})
                         .with_integers();
   // Each size takes each place, because the gradients are the other two arrangements.
-  const std::vector<Shape> sizes{{1, 1, 1},    {1, 513, 97}, {97, 513, 1}, {130, 1, 513}, {7, 17, 97},    {6, 256, 16},
-                                 {17, 513, 7}, {513, 7, 17}, {12, 32, 64}, {7, 130, 513}, {97, 257, 130}, {801, 9, 33}};
+  const std::vector<Shape> sizes{{1, 1, 1},      {1, 513, 97}, {97, 513, 1}, {130, 1, 513}, {7, 17, 97},
+                                 {6, 256, 16},   {17, 513, 7}, {513, 7, 17}, {12, 32, 64},  {7, 130, 513},
+                                 {97, 257, 130}, {801, 9, 33}, {1, 97, 20},  {1, 19, 130},  {1, 43, 777}};
   for (const Shape& s : sizes) product.large({noise({s[0], s[1]}), noise({s[1], s[2]})});
 
   t.add("linear", [](In x) { return linear(x[0], x[1], x[2]); })

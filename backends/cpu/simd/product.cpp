@@ -120,15 +120,7 @@ void multiply_channels(const Product& p) {
   for (; row < p.rows; ++row) multiply_channel_rows<1>(p, row);
 }
 
-// The even lanes, and the odd lanes, of two vectors laid end to end. Taking them log2(lanes) times transposes a square.
-#if HWY_TARGET == HWY_SCALAR
-HWY_INLINE Vector evens(Vector low, Vector /*high*/) { return low; }
-HWY_INLINE Vector odds(Vector /*low*/, Vector high) { return high; }
-#else
-HWY_INLINE Vector evens(Vector low, Vector high) { return hn::ConcatEven(kFloats, high, low); }
-HWY_INLINE Vector odds(Vector low, Vector high) { return hn::ConcatOdd(kFloats, high, low); }
-#endif
-
+// Taking the evens and the odds log2(lanes) times transposes a square.
 HWY_INLINE void transpose(Vector (&square)[kLanes]) {
   HEDDLE_UNROLL for (int round = 1; round < kLanes; round *= 2) {
     Vector next[kLanes];
@@ -138,28 +130,6 @@ HWY_INLINE void transpose(Vector (&square)[kLanes]) {
     }
     HEDDLE_UNROLL for (int i = 0; i < kLanes; ++i) square[i] = next[i];
   }
-}
-
-void dots(const float* x, const float* rows, int64_t stride, int64_t depth, int64_t count, const float* bias,
-          float* out) {
-  constexpr int kGroup = std::min(kLanes, 4);  // rows read side by side
-  for_vectors(count, [&](int64_t j, int64_t n) HEDDLE_INLINE {
-    Vector sums[kLanes];
-    HEDDLE_UNROLL for (int group = 0; group < kLanes; group += kGroup) {
-      HEDDLE_UNROLL for (int i = group; i < group + kGroup; ++i) sums[i] = splat(0);
-      for_vectors(group < n ? depth : 0, [&](int64_t k, int64_t part) HEDDLE_INLINE {
-        const Vector left = load(x + k, part);
-        HEDDLE_UNROLL for (int i = group; i < group + kGroup; ++i) {
-          sums[i] = hn::MulAdd(left, load(rows + (j + std::min<int64_t>(i, n - 1)) * stride + k, part), sums[i]);
-        }
-      });
-    }
-    HEDDLE_UNROLL for (int left = kLanes / 2; left > 0; left /= 2) {
-      HEDDLE_UNROLL for (int i = 0; i < left; ++i) sums[i] =
-          evens(sums[2 * i], sums[2 * i + 1]) + odds(sums[2 * i], sums[2 * i + 1]);
-    }
-    store(bias != nullptr ? sums[0] + load(bias + j, n) : sums[0], out + j, n);
-  });
 }
 
 void copy(Matrix from, int64_t rows, int64_t columns, float* out, int64_t out_row) {
@@ -194,7 +164,7 @@ void add(const float* x, int64_t size, float* total) {
 }
 
 const ProductLoops* loops() {
-  static constexpr ProductLoops kLoops{kLanes, kPanel, multiply, multiply_channels, dots, copy, add};
+  static constexpr ProductLoops kLoops{kLanes, kPanel, multiply, multiply_channels, copy, add};
   return &kLoops;
 }
 

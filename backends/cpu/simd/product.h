@@ -44,9 +44,6 @@ struct ProductLoops {
   void (*multiply)(const Product& product);
   // The same with a[... + j] in place of a[...]: each column is a channel of its own, as in a depthwise convolution.
   void (*multiply_channels)(const Product& product);
-  // out[j] = bias[j] + the sum over k of x[k] rows[j stride + k]. It spares a vector the transposition of the matrix.
-  void (*dots)(const float* x, const float* rows, int64_t stride, int64_t depth, int64_t count, const float* bias,
-               float* out);
   // Into rows that are `out_row` apart.
   void (*copy)(Matrix from, int64_t rows, int64_t columns, float* out, int64_t out_row);
   // total[i] += x[i].

@@ -83,6 +83,15 @@ HWY_INLINE void for_vectors(int64_t size, const Body& body) {
   if (i < size) body(i, size - i);
 }
 
+// The even lanes, and the odd lanes, of two vectors laid end to end.
+#if HWY_TARGET == HWY_SCALAR
+HWY_INLINE Vector evens(Vector low, Vector /*high*/) { return low; }
+HWY_INLINE Vector odds(Vector /*low*/, Vector high) { return high; }
+#else
+HWY_INLINE Vector evens(Vector low, Vector high) { return hn::ConcatEven(kFloats, high, low); }
+HWY_INLINE Vector odds(Vector low, Vector high) { return hn::ConcatOdd(kFloats, high, low); }
+#endif
+
 HWY_INLINE float sum_of_lanes(Vector v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)); }
 
 // These keep a NaN in either operand. The instructions of x86 keep it in the second.
