@@ -8,6 +8,8 @@ set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1) # CLI11 is 
 add_library(bench_ops STATIC ops.cpp)
 target_link_libraries(bench_ops PUBLIC heddle nlohmann_json::nlohmann_json fmt::fmt)
 target_compile_options(bench_ops PUBLIC -O0)
+# Under another name, so that the linker does not give the library their unoptimised JSON parser.
+target_compile_definitions(bench_ops PUBLIC NLOHMANN_JSON_NAMESPACE_NO_VERSION=1)
 foreach(name attention_outputs parity transformer_outputs transport_outputs wide word2vec_step)
   string(REPLACE _ - program heddle-${name})
   add_executable(${program} ${name}.cpp)

@@ -15,7 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
 from pathlib import Path
@@ -28,9 +28,10 @@ from torch_bench import seconds_for
 from wide_rows import SIZES, Function, Given, Row, rows
 
 DRIVER = Path(__file__).resolve().parent.parent / "build" / "bin" / "heddle-wide"
+Timer = Callable[[int], float]  # the seconds for so many steps
 
 
-def measure(run: Callable[[int], float], seconds: float) -> float:
+def measure(run: Timer, seconds: float) -> float:
     """Seconds a step: the median of five rounds. The warm-up outlasts the other side's spinning threads."""
     run(1)
     count = 1
@@ -38,6 +39,12 @@ def measure(run: Callable[[int], float], seconds: float) -> float:
         count *= 2
     count = math.ceil(count * seconds / 6 / taken)
     return statistics.median(run(count) for _ in range(5)) / count
+
+
+def in_turn(ours: Timer, peers: Sequence[Timer], seconds: float) -> tuple[float, float]:
+    """Our time and the quickest peer's, from the middle one of three turns, because a shared machine's speed drifts."""
+    turns = [(measure(ours, seconds), min(measure(peer, seconds) for peer in peers)) for _ in range(3)]
+    return sorted(turns, key=lambda turn: turn[1] / turn[0])[1]
 
 
 class Heddle:
@@ -90,7 +97,7 @@ def main() -> int:
     parser.add_argument("--rows", default="", help="a pattern that their names must hold")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--seconds", type=float, default=0.05, help="for each side of each row")
+    parser.add_argument("--seconds", type=float, default=0.05, help="for each side of each row, in each of three turns")
     flags = parser.parse_args()
     for option, value in ((-1, -1), (-4, 0)):  # as in torch_bench.py, PyTorch keeps its freed memory
         ctypes.CDLL(None).mallopt(option, value)
@@ -105,9 +112,9 @@ def main() -> int:
                     if not re.search(flags.rows, name):
                         continue
                     heddle.prepare(row, backward)
-                    ours = measure(heddle.ask, flags.seconds)
-                    steps = (pytorch_step(row, peer, backward, flags.device) for peer in row.peers)
-                    theirs = min(measure(partial(seconds_for, step, device=flags.device), flags.seconds) for step in steps)
+                    steps = [pytorch_step(row, peer, backward, flags.device) for peer in row.peers]
+                    peers = [partial(seconds_for, step, device=flags.device) for step in steps]
+                    ours, theirs = in_turn(heddle.ask, peers, flags.seconds)
                     table.append((theirs / ours, f"{1e6 * ours:12.1f}{1e6 * theirs:12.1f}  {name:58}{row.shapes()}"))
                     print(f"{table[-1][0]:6.2f}x{table[-1][1]}", file=sys.stderr)
 

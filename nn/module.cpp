@@ -1,6 +1,7 @@
 // The tree of modules, and the checks that keep a layer from going untrained or unsaved without a word.
 #include <cxxabi.h>
 #include <heddle/autograd/node.h>
+#include <heddle/autograd/ops/assign.h>
 #include <heddle/autograd/ops/math.h>
 #include <heddle/nn/module.h>
 #include <heddle/tensor/check.h>
@@ -231,7 +232,7 @@ StateDict Module::state_dict() const {
   return state;
 }
 
-void Module::load_state_dict(const StateDict& state, LoadOptions options) const {
+void Module::load_state_dict(StateDict state, LoadOptions options) const {
   const StateDict own = state_dict();
   std::set<const Storage*> targets;
   for (const auto& [name, target] : own) targets.insert(target.storage().get());
@@ -266,7 +267,8 @@ void Module::load_state_dict(const StateDict& state, LoadOptions options) const 
   require(problems.empty(), "load: {}", problems);
 
   synchronize();  // an unread error in the data would make the device skip these writes
-  for (const auto& [storage, write] : writes) write.first.assign(write.second);
+  state.clear();
+  for (auto& [storage, write] : writes) move_into(write.first, std::move(write.second));
   flush();
 }
 

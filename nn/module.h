@@ -85,7 +85,7 @@ class Module {
   // Parameters and buffers under all of their names. The tensors share storage with the module's.
   StateDict state_dict() const;
   // Changes nothing if it throws. One name is enough for a tied weight.
-  void load_state_dict(const StateDict& state, LoadOptions options = {}) const;
+  void load_state_dict(StateDict state, LoadOptions options = {}) const;
 
   // These change the module and all that is in it.
   void to(Device device) const;

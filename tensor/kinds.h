@@ -45,6 +45,7 @@ struct Gather {
 };
 
 // source, i64 index of the same shape -> dense y, from zeros: y[index[i, j], j] += source[i, j] when dim is 0.
+// A third input, which is dense, takes the place of the zeros.
 struct ScatterAdd {
   int dim;
   bool assigns = false;  // from the values that y holds, as in a map; only in f32, with indices that are in range
@@ -73,6 +74,7 @@ enum class Pass : std::uint8_t { forward, input_gradient, weight_gradient };
 struct Softmax {
   Pass pass;
   bool log;
+  bool down = false;  // over the last dimension but one, and only forward
   bool operator==(const Softmax&) const = default;
 };
 

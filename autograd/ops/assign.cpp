@@ -48,6 +48,19 @@ Tensor apart_from(const Tensor& source, const Tensor& target) {
   return target.storage() == source.storage() ? source.detach().clone() : source;
 }
 
+void move_into(const Tensor& target, Tensor value) {
+  const auto is_all_of_its_storage = [](const Tensor& x) {
+    return x.device() == Device::cpu() && x.is_contiguous() && x.numel() == x.storage()->size;
+  };
+  if (!value.is_only_handle() || value.storage().use_count() > 1 || value.shape() != target.shape() ||
+      value.dtype() != target.dtype() || !is_all_of_its_storage(value) || !is_all_of_its_storage(target))
+    return target.assign(value);
+  begin_assign("assign", target);
+  settle(*target.storage());
+  settle(*value.storage());
+  std::swap(target.storage()->data, value.storage()->data);
+}
+
 void Tensor::assign(const Tensor& value) const {
   require(broadcasts_to(value.shape(), shape()), "assign: shape {} does not broadcast to {}", value.shape(), shape());
   require(leaf_of(*this) != nullptr || !tracks_gradient({value}),

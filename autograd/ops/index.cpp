@@ -18,11 +18,15 @@ void check_index(const char* op, const Shape& indexed, int dim, const Shape& ind
   require(indexed[dim] > 0 || index.numel() == 0, "{}: dimension {} of {} has nothing to index", op, dim, indexed);
 }
 
-Tensor scatter(const char* op, const Shape& shape, int dim, const Tensor& index, const Tensor& source) {
+// Into `start`, or zeros.
+Tensor scatter(const char* op, const Shape& shape, int dim, const Tensor& index, const Tensor& source,
+               const Tensor& start = {}) {
   Tensor result = Tensor::allocate(shape, source.options());
-  enqueue(op, kind::ScatterAdd{dim}, {source, index}, {result});
-  return with_gradient(op, std::move(result), {&source, 1}, {&index, 1},
-                       [op, dim](Backward& b) { b.give(0, gather_for(op, b.grad(), dim, b.saved(0))); });
+  enqueue(op, kind::ScatterAdd{dim}, {source, index, start.defined() ? start.detach().contiguous() : start}, {result});
+  return with_gradient(op, std::move(result), {source, start}, {&index, 1}, [op, dim](Backward& b) {
+    if (b.needs(0)) b.give(0, gather_for(op, b.grad(), dim, b.saved(0)));
+    b.give(1, b.grad());
+  });
 }
 
 // A list of indices, stretched over every dimension of `shape` but dim.
@@ -67,7 +71,8 @@ int slices_dim(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& 
   return d;
 }
 
-Tensor scatter_checked(const char* op, const Shape& shape, int64_t dim, const Tensor& index, const Tensor& source) {
+Tensor scatter_checked(const char* op, const Shape& shape, int64_t dim, const Tensor& index, const Tensor& source,
+                       const Tensor& start = {}) {
   const int d = wrap_dim(op, dim, shape.size());
   check_index(op, shape, d, index.shape());
   Tensor used = source;
@@ -76,13 +81,13 @@ Tensor scatter_checked(const char* op, const Shape& shape, int64_t dim, const Te
             "{}: an index of shape {} does not fit the source {}", op, index.shape(), source.shape());
     used = used.narrow(i, 0, index.size(i));
   }
-  return scatter(op, shape, d, as_indices(op, index), used);
+  return scatter(op, shape, d, as_indices(op, index), used, start);
 }
 
 Tensor added_into(const char* op, const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
   require(x.dtype() == source.dtype(), "{}: cannot add {} into {}; convert one with to()", op, source.dtype(),
           x.dtype());
-  return x + scatter_checked(op, x.shape(), dim, index, source);
+  return scatter_checked(op, x.shape(), dim, index, source, x);
 }
 
 }  // namespace

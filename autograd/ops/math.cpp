@@ -43,11 +43,14 @@ Expr log_to_base(const Expr& x, double log_of_base) {
 Tensor triangle(const char* op, const Tensor& x, int64_t last_kept, bool lower) {
   require(x.dim() >= 2, "{}: shape {} is not a matrix", op, x.shape());
   const int64_t rows = x.size(-2);
-  const Tensor diagonals = Tensor::counting({rows + x.size(-1)}, x.device()) - rows;
   // Floats are the quicker to read.
-  const Tensor dropped = (lower ? diagonals > last_kept : diagonals < last_kept).to(DType::f32);
-  const auto clear = [](Expr x, Expr dropped) { return where(dropped == 0, x, cast(0, x.dtype())); };
-  return pointwise("triangle", clear, x, dropped.alias({{rows, x.size(-1)}, {-1, 1}}, rows));
+  const auto keeps = [](Expr place, Expr rows, Expr last_kept, Expr lower) {
+    return cast(where(lower, place - rows <= last_kept, place - rows >= last_kept), DType::f32);
+  };
+  const Tensor kept =
+      pointwise("triangle", keeps, Tensor::counting({rows + x.size(-1)}, x.device()), rows, last_kept, lower);
+  const auto clear = [](Expr x, Expr kept) { return where(cast(kept, DType::boolean), x, cast(0, x.dtype())); };
+  return pointwise("triangle", clear, x, kept.alias({{rows, x.size(-1)}, {-1, 1}}, rows));
 }
 
 }  // namespace

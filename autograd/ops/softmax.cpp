@@ -1,4 +1,4 @@
-// The definitions first, then the fused kernel that replaces them on rows.
+// The definitions first, then the fused kernel that replaces them.
 #include <heddle/autograd/ops/fused.h>
 #include <heddle/autograd/ops/math.h>
 #include <heddle/autograd/ops/softmax.h>
@@ -17,6 +17,18 @@ Tensor gradient(const Tensor& y, const Tensor& dy, int dim, bool take_log) {
   return take_log ? dy - exp(y) * dy.sum(dim, true) : y * (dy - (dy * y).sum(dim, true));
 }
 
+Tensor down_columns(const char* op, const Tensor& x, int dim, bool take_log) {
+  constexpr int64_t kFewestColumns = 8;
+  constexpr int64_t kLongestColumn = 4096;  // a reduction shares a longer one out, and rounds less
+  const kind::Softmax down{Pass::forward, take_log, true};
+  const int64_t columns = x.shape().slice(dim + 1, x.dim()).numel();
+  if (columns < kFewestColumns || x.size(dim) > kLongestColumn || !x.is_contiguous() || !supports(down, x))
+    return definition(x, dim, take_log);
+  Tensor y = Tensor::allocate(x.shape(), x.options());
+  enqueue(op, down, {x.reshape({-1, x.size(dim), columns})}, {y});
+  return y;
+}
+
 Tensor normalize(const char* op, const Tensor& x, int64_t dim, bool take_log) {
   check_floating(op, x);
   const int d = wrap_dim(op, dim, std::max(x.dim(), 1));
@@ -27,7 +39,7 @@ Tensor normalize(const char* op, const Tensor& x, int64_t dim, bool take_log) {
   }
 
   const bool rows = d == x.dim() - 1;
-  const Tensor y = rows ? Tensor::allocate(x.shape(), x.options()) : definition(x.detach(), d, take_log);
+  const Tensor y = rows ? Tensor::allocate(x.shape(), x.options()) : down_columns(op, x.detach(), d, take_log);
   if (rows) enqueue(op, forward, {x.contiguous()}, {y});
   return with_gradient(op, y, {&x, 1}, {&y, 1}, [op, d, rows, take_log](Backward& b) {
     if (b.recorded() || !rows) return b.give(0, gradient(b.saved(0), b.grad(), d, take_log));

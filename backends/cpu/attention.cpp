@@ -229,14 +229,10 @@ class Strip {
       const auto* index = static_cast<const int64_t*>(results[2 * lookup + 1]);
       const auto* value = static_cast<const float*>(results[2 * lookup + 2]);
       const int64_t* start = &s_.table_starts[s_.kind.gradient_tables.at(lookup)];
-      // Neighbours often share an index, as a head's slope or a clipped distance does, and are summed in a register.
+      const int64_t limit = start[1] - start[0];
       for (int64_t row = 0; row < place.size.rows * kPitch; row += kPitch) {
-        for (int64_t i = row; i < row + count_;) {
-          const int64_t at = index[i];
-          float sum = value[i];
-          while (++i < row + count_ && index[i] == at) sum += value[i];
-          tables[start[0] + frame_.checked_index(s_.launch, at, start[1] - start[0])] += sum;
-        }
+        const int64_t added = instruction_loops().add_at(tables + start[0], limit, index + row, count_, value + row);
+        if (added < count_) frame_.checked_index(s_.launch, index[row + added], limit);
       }
     }
   }

@@ -72,6 +72,7 @@ const float* Convolver::bias(const Frame& frame) const {
 
 Kernel prepare(const kind::Convolution& conv, const Launch& launch) {
   const Convolver convolver(conv, launch);
+  if (is_plain_depthwise(convolver)) return depthwise_convolution(convolver);
   return suits_winograd(convolver) ? winograd_convolution(convolver) : direct_convolution(convolver);
 }
 

@@ -35,6 +35,8 @@ class Convolver {
 
 Kernel direct_convolution(const Convolver& conv);
 
+bool is_plain_depthwise(const Convolver& conv);
+Kernel depthwise_convolution(const Convolver& conv);
 bool suits_winograd(const Convolver& conv);
 Kernel winograd_convolution(const Convolver& conv);
 

@@ -77,8 +77,9 @@ class Sweep {
   void convolve(int64_t unit, const float* x, const float* filters, const float* bias, float* y) const {
     const Band band = stage(unit, x);
     const Images& out = conv_.out;
-    // A panel of the filters meets the whole band while it is in the cache.
-    const int64_t panel = depthwise_ ? out.channels : std::min(conv_.width, conv_.loops.panel_width);
+    // A panel of the filters meets the whole band while it is in the cache. Panels are even, since a sliver is slow.
+    const int64_t panels = ceil_div(conv_.width, conv_.loops.panel_width);
+    const int64_t panel = depthwise_ ? out.channels : round_up(ceil_div(conv_.width, panels), conv_.loops.lanes);
     for (int64_t column = 0; column < out.channels;) {
       const int64_t group = column / conv_.width;
       const int64_t columns = depthwise_ ? panel : std::min(panel, (group + 1) * conv_.width - column);

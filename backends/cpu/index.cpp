@@ -1,6 +1,7 @@
 // Gather, scatter-add, scan and sort.
 #include <heddle/backends/cpu/kernels.h>
 #include <heddle/backends/cpu/pool.h>
+#include <heddle/backends/cpu/simd/instructions.h>
 #include <heddle/backends/cpu/simd/product.h>
 
 #include <cmath>
@@ -9,6 +10,13 @@
 
 namespace heddle::cpu {
 namespace {
+
+// Calls take(i, index[i]) up to the first bad index, and returns where that is.
+template <class Take>
+[[gnu::noinline]] int64_t take_dense(const int64_t* index, int64_t i, int64_t end, int64_t limit, const Take take) {
+  for (; i < end && static_cast<std::uint64_t>(index[i]) < static_cast<std::uint64_t>(limit); ++i) take(i, index[i]);
+  return i;
+}
 
 // The index's elements as rows, and where each row starts in the index, in the tensor that it points into, and in
 // the tensor that has its own shape.
@@ -48,6 +56,11 @@ class Rows {
     for (int64_t i = 0; i < std::min(length, 16 * kLine); i += kLine) __builtin_prefetch(first + i);
   }
 
+  // Threads that add to strips of the same rows fight over the lines between them, so that needs more work to pay.
+  int64_t tasks_to_walk(bool adds) const {
+    return adds && steps[1] != 0 ? tasks_for(count * length / 4, 1) : tasks_for(count * length * 4);
+  }
+
   // Calls body(place in the indexed tensor, place in the plain one). If it `adds`, elements that may share a place go
   // to one task, in the index's order, so that no sum depends on timing. Rows that cross the indexed dimension are
   // then shared out in strips.
@@ -55,21 +68,28 @@ class Rows {
   void each_element(const Launch& launch, const Frame& frame, bool adds, const Body& body) const {
     const auto* index = frame.data<int64_t>(launch.inputs[1]);
     const bool crosses = adds && steps[1] != 0;
-    const int64_t tasks = tasks_for(count * length * 4, crosses ? 1 : 4);
+    const int64_t tasks = tasks_to_walk(adds);
     const int64_t strip = crosses ? round_up(ceil_div(length, tasks), 32) : length;
     const int64_t together = crosses ? count : 1;
     parallel_ranges(ceil_div(length, strip) * count / together, tasks, [&](int64_t first, int64_t last) {
       // Copies, which the compiler need not read again after each store.
-      const auto [step, size, far, take] = std::tuple(steps, limit, jump, body);
+      const auto step = steps;
+      const int64_t size = limit;
+      const int64_t far = jump;
+      const Body take = body;
       const bool along = far == 1 && step == std::array<int64_t, 3>{1, 0, 1};
+      const bool across = step == std::array<int64_t, 3>{1, 1, 1};
       for (int64_t unit = first * together; unit < last * together; ++unit) {
         const auto at = start(unit % count);
         int64_t i = unit / count * strip;
         const int64_t end = std::min(i + strip, length);
-        // A dense row that holds its own targets needs no multiplying, up to its first bad index.
-        for (const int64_t* own = index + at[0];
-             along && i < end && static_cast<std::uint64_t>(own[i]) < static_cast<std::uint64_t>(size); ++i)
-          take(at[1] + own[i], at[2] + i);
+        // Dense rows have short loops, so that many reads are on their way at once.
+        if (along)
+          i = take_dense(index + at[0], i, end, size,
+                         [=](int64_t j, int64_t place) { take(at[1] + place, at[2] + j); });
+        if (across)
+          i = take_dense(index + at[0], i, end, size,
+                         [=](int64_t j, int64_t place) { take(at[1] + j + place * far, at[2] + j); });
         for (; i < end; ++i) {
           const int64_t place = frame.checked_index(launch, index[at[0] + i * step[0]], size);
           take(at[1] + i * step[1] + place * far, at[2] + i * step[2]);
@@ -107,6 +127,16 @@ Kernel gather_elements(const Launch& launch, const Rows& rows) {
   };
 }
 
+// Gives elements [first, last) of a scatter's result the values that it adds to.
+template <class T>
+void start_sums(const Launch& launch, const Frame& frame, int64_t first, int64_t last) {
+  T* result = frame.data<T>(launch.outputs[0]);
+  if (launch.inputs.size() > 2)
+    std::copy_n(frame.data<T>(launch.inputs[2]) + first, last - first, result + first);
+  else
+    std::fill(result + first, result + last, T{0});
+}
+
 // For whole rows, each task owns a range of the result and adds what falls in it, in the index's order.
 Kernel scatter_rows(const Launch& launch, const Rows& rows, bool assigns) {
   const int64_t size = launch.outputs[0].shape().numel();
@@ -116,7 +146,7 @@ Kernel scatter_rows(const Launch& launch, const Rows& rows, bool assigns) {
     const auto* index = frame.data<int64_t>(launch.inputs[1]);
     auto* result = frame.data<float>(launch.outputs[0]);
     parallel_ranges(size, tasks, [&](int64_t first, int64_t last) {
-      if (!assigns) std::fill(result + first, result + last, 0.0F);
+      if (!assigns) start_sums<float>(launch, frame, first, last);
       for (int64_t row = 0; row < rows.count; ++row) {
         const auto at = rows.start(row);
         const int64_t place = at[1] + frame.checked_index(launch, index[at[0]], rows.limit) * rows.jump;
@@ -134,8 +164,8 @@ Kernel scatter_elements(const Launch& launch, const Rows& rows, bool assigns) {
   return [&launch, rows, cleared](const Frame& frame) {
     const auto* source = frame.data<T>(launch.inputs[0]);
     auto* result = frame.data<T>(launch.outputs[0]);
-    parallel_ranges(cleared, tasks_for(cleared / 2),
-                    [&](int64_t first, int64_t last) { std::fill(result + first, result + last, T{0}); });
+    parallel_ranges(cleared, std::max(tasks_for(cleared / 4), rows.tasks_to_walk(true)),
+                    [&](int64_t first, int64_t last) { start_sums<T>(launch, frame, first, last); });
     rows.each_element(launch, frame, true, [=](int64_t place, int64_t own) { result[place] += source[own]; });
   };
 }
@@ -147,8 +177,8 @@ Kernel running(const Launch& launch, int dim, Total start, Fold fold) {
   const int64_t length = shape[dim];
   const int64_t inner = shape.slice(dim + 1, shape.size()).numel();
   const int64_t strips = ceil_div(inner, kWidth);
-  return [=, &launch, units = shape.slice(0, dim).numel() * strips,
-          tasks = tasks_for(shape.numel() * 2)](const Frame& frame) {
+  return [=, &launch, units = shape.slice(0, dim).numel() * strips, &loops = instruction_loops(),
+          tasks = tasks_for(strips > 1 ? shape.numel() / 4 : shape.numel() * 2)](const Frame& frame) {
     parallel_ranges(units, tasks, [&](int64_t first, int64_t last) {
       for (int64_t unit = first; unit < last; ++unit) {
         const int64_t column = unit % strips * kWidth;
@@ -161,6 +191,10 @@ Kernel running(const Launch& launch, int dim, Total start, Fold fold) {
         }
         std::array<Total, kWidth> totals;
         std::fill_n(totals.begin(), width, start);
+        if constexpr (std::is_same_v<Total, double>) {
+          loops.add_down(x, length, width, inner, totals.data(), y);
+          continue;
+        }
         for (int64_t k = 0; k < length; ++k, x += inner, y += inner) {
           for (int64_t i = 0; i < width; ++i) y[i] = static_cast<T>(totals[i] = fold(totals[i], x[i]));
         }

@@ -41,6 +41,7 @@ class Interpreter {
     void span(int64_t start, int64_t size, const float* product = nullptr);
 
    private:
+    void fill_block(void* block, DType dtype, Scalar value) const;
     Source find(const Transfer& input, int64_t start, int64_t size);
     void* in_memory(const Transfer& transfer, int64_t start, int64_t size) const;
     void* in_band(const Transfer& input, int64_t start);
@@ -98,7 +99,7 @@ class Interpreter {
 
   const Launch& launch_;
   const InstructionLoops& loops_ = instruction_loops();
-  RunChain run_chain_ = chain_runner();
+  const ChainLoops& chains_ = chain_loops();
   int64_t size_;
   std::vector<Value> values_;
   std::vector<Step> setup_, steps_;

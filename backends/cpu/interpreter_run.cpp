@@ -20,15 +20,6 @@ void repeat(std::byte* data, int64_t have, int64_t want) {
   for (; have < want; have *= 2) std::memcpy(data + have, data, std::min(have, want - have));
 }
 
-void fill_block(void* block, DType dtype, Scalar value) {
-  if (dtype == DType::f32)
-    std::fill_n(static_cast<float*>(block), kHeld, static_cast<float>(value.real()));
-  else if (dtype == DType::f64)
-    std::fill_n(static_cast<double*>(block), kBlock, value.real());
-  else
-    std::fill_n(static_cast<int64_t*>(block), kBlock, value.integer());
-}
-
 }  // namespace
 
 Interpreter::Run::Run(const Interpreter& interpreter, const Frame& frame, int64_t row)
@@ -59,6 +50,15 @@ Interpreter::Run::Run(const Interpreter& interpreter, const Frame& frame, int64_
     fetch(input, 0, input.period, home(input.value));
     repeat(home(input.value), input.period * width, std::min(code_.size_, kTile + input.period) * width);
   }
+}
+
+void Interpreter::Run::fill_block(void* block, DType dtype, Scalar value) const {
+  if (dtype == DType::f32)
+    code_.chains_.fill(static_cast<float*>(block), static_cast<float>(value.real()));
+  else if (dtype == DType::f64)
+    std::fill_n(static_cast<double*>(block), kBlock, value.real());
+  else
+    std::fill_n(static_cast<int64_t*>(block), kBlock, value.integer());
 }
 
 Scalar Interpreter::Run::element(const Operand& operand, int64_t offset) const {
@@ -145,7 +145,7 @@ void Interpreter::Run::span(int64_t start, int64_t size, const float* product) {
 }
 
 void Interpreter::Run::execute(const Step& step, int64_t size) {
-  if (!step.chain.empty()) return code_.run_chain_(step.chain, at_, size, ahead_);
+  if (!step.chain.empty()) return code_.chains_.run(step.chain, at_, size, ahead_);
   std::array<Source, 3> operands;
   for (int k = 0; k < 3; ++k) operands[k] = at_[step.instruction.operands[k]];
   if (step.loop != nullptr) return step.loop(at_[step.result].data, operands.data(), size);
@@ -171,9 +171,8 @@ void Interpreter::Run::evaluate_each(const Step& step, const Source* operands, i
     const auto* index = static_cast<const int64_t*>(operands[0].data);
     const int64_t limit = table.shape().numel();
     int64_t i = 0;
-    const int64_t quick = operands[0].mask != 0 ? size : 0;
-    for (; i < quick && static_cast<std::uint64_t>(index[i]) < static_cast<std::uint64_t>(limit); ++i)
-      out[i] = values[index[i]];
+    if constexpr (std::is_same_v<T, float>)
+      i = operands[0].mask != 0 ? code_.loops_.look_up(values, limit, index, size, out) : 0;
     for (; i < size; ++i) out[i] = values[frame_.checked_index(launch, index[i & operands[0].mask], limit)];
   };
   if (instruction.op == Op::lookup) {

@@ -1,4 +1,4 @@
-// The map kernel: the interpreter, shared out by tiles. Two kinds of plain copy go round it.
+// The map kernel: the interpreter, shared out by tiles. Lone instructions, and two kinds of plain copy, go round it.
 #include <heddle/backends/cpu/interpreter.h>
 #include <heddle/backends/cpu/kernels.h>
 #include <heddle/backends/cpu/pool.h>
@@ -73,7 +73,9 @@ Kernel transposition(const Launch& launch) {
 }  // namespace
 
 Kernel prepare(const kind::Map& /*map*/, const Launch& launch) {
-  if (is_copy(launch) && common_run(launch) >= kSquare) return copy_of_runs(launch);
+  const int64_t run = is_copy(launch) ? common_run(launch) : 0;
+  if (Kernel lone = run < kTile ? lone_instruction(launch) : nullptr) return lone;
+  if (run >= kSquare) return copy_of_runs(launch);
   if (is_copy(launch) && is_transposition(launch)) return transposition(launch);
   const int64_t size = launch.outputs[0].shape().numel();
   Interpreter interpreter(launch, size);

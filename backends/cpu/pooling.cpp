@@ -11,7 +11,8 @@ Kernel prepare(const kind::Pool& pool, const Launch& launch) {
   const bool forward = pool.pass == kind::Pass::forward;
   const Images in((forward ? launch.inputs : launch.outputs)[0].shape());
   const Images out((forward ? launch.outputs : launch.inputs)[0].shape());
-  const int64_t tasks = tasks_for(out.count * out.size() * pool.window.size[0] * pool.window.size[1] / 2);
+  const int64_t taps = pool.window.size[0] * pool.window.size[1];
+  const int64_t tasks = tasks_for(in.count * std::max(in.size(), out.pixels() * round_up(out.channels, 16) * taps / 6));
   const ImageLoops& loops = image_loops();
   if (forward) {
     return [=, &launch, &loops](const Frame& frame) {

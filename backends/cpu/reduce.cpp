@@ -32,7 +32,7 @@ class Reduction {
         slabs_(chunks_ == 1 && reduce.inner <= kTile && (reduce.inner > 1 || reduce.length <= kTile)
                    ? std::max<int64_t>((in_place_ ? kChunkOfRun : kTile) / (reduce.length * reduce.inner), 1)
                    : 1),
-        tasks_(tasks_for(reduce.outer * reduce.length * reduce.inner * (interpreter_.cost() + 1) / 4)),
+        tasks_(tasks_for(reduce.outer * reduce.length * reduce.inner * (interpreter_.cost() + (places_ ? 8 : 1)) / 4)),
         // Memory is read fastest in long runs, so strips of columns are as wide as still gives each task one.
         strip_(kTile * std::clamp<int64_t>(reduce.outer * chunks_ * (reduce.inner / kTile) / tasks_, 1, kWidestStrip)),
         strips_(ceil_div(reduce.inner, strip_)) {}

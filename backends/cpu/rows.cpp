@@ -34,7 +34,11 @@ void class_loss(const kind::CrossEntropy& loss, const Launch& launch, const Rows
   auto* stats = frame.data<SoftmaxStats>(launch.outputs[1]);
   float* losses = loss.summed ? scratch(Scratch::partials, rows.count) : frame.data<float>(launch.outputs[0]);
   const auto smoothing = static_cast<float>(frame.scalar(launch, 0).real());
-  rows.each([&](int64_t row, int64_t at) {
+  const auto plain = [=, &frame, &launch, width = rows.width, ignored = loss.ignore_index](int64_t row, int64_t at) {
+    losses[row] = targets[row] == ignored ? 0 : 0 - scores[at + frame.checked_index(launch, targets[row], width)];
+    stats[row] = {0, 0};
+  };
+  const auto general = [&](int64_t row, int64_t at) {
     losses[row] = 0;
     if (targets[row] == loss.ignore_index) return;
     const auto [max, log_sum] = stats[row] =
@@ -43,7 +47,8 @@ void class_loss(const kind::CrossEntropy& loss, const Launch& launch, const Rows
     if (smoothing == 0) return;
     const float mean = rows.loops.sum(scores + at, rows.width) / static_cast<float>(rows.width);
     losses[row] = (1 - smoothing) * losses[row] + smoothing * (log_sum - (mean - max));
-  });
+  };
+  loss.logits || smoothing != 0 ? rows.each(general) : rows.each(plain);
   const int64_t counted = rows.count - std::count(targets, targets + rows.count, loss.ignore_index);
   const float divisor = *frame.data<float>(launch.outputs[2]) =
       loss.average ? static_cast<float>(std::max<int64_t>(counted, 1)) : 1;
@@ -58,14 +63,14 @@ void class_loss_gradient(const kind::CrossEntropy& loss, const Launch& launch, c
     float* gradient = frame.data<float>(launch.outputs[0]) + at;
     const float* scores = frame.data<float>(launch.inputs[0]) + at;
     if (targets[row] == loss.ignore_index) {
-      if (!loss.joined) return std::fill(gradient, gradient + rows.width, 0.0F);
+      if (!loss.joined) return rows.loops.fill(gradient, rows.width, 0);
       return rows.loops.scaled_softmax(scores, rows.width, rows.loops.softmax_stats(scores, rows.width), 0, 0,
                                        gradient);
     }
     const float scale = frame.data<float>(launch.inputs[4])[loss.summed ? 0 : row] / divisor;
     const float shift = 0 - scale * smoothing / static_cast<float>(rows.width);
     const auto write = [&](int64_t first, int64_t count, float added) {
-      if (!loss.logits) return std::fill(gradient + first, gradient + first + count, added);
+      if (!loss.logits) return rows.loops.fill(gradient + first, count, added);
       rows.loops.scaled_softmax(scores + first, count, frame.data<SoftmaxStats>(launch.inputs[2])[row], scale, added,
                                 gradient + first);
     };
@@ -95,9 +100,32 @@ void layer_norm_gradient(const Launch& launch, const Rows& rows, const Frame& fr
   std::copy_n(sums + width, width, frame.data<float>(launch.outputs[2]));
 }
 
+// In strips that stay in the second cache between their three passes.
+Kernel softmax_down(const kind::Softmax& softmax, const Launch& launch) {
+  constexpr int64_t kCached = 64 << 10;
+  const Shape& shape = launch.inputs[0].shape();
+  const int64_t length = shape[1];
+  const int64_t width = shape[2];
+  const int64_t tasks = tasks_for(shape.numel() * 2);
+  const int64_t wanted = std::min(kCached / length, ceil_div(width, ceil_div(tasks, shape[0])));
+  const int64_t strip = std::clamp<int64_t>(round_up(wanted, 16), 64, kStrip);
+  const int64_t strips = ceil_div(width, strip);
+  return [=, &launch, units = shape[0] * strips, &loops = row_loops()](const Frame& frame) {
+    parallel_ranges(units, tasks, [&](int64_t first, int64_t last) {
+      for (int64_t unit = first; unit < last; ++unit) {
+        const int64_t column = unit % strips * strip;
+        const int64_t at = unit / strips * length * width + column;
+        loops.softmax_down(frame.data<float>(launch.inputs[0]) + at, length, std::min(strip, width - column), width,
+                           softmax.log, frame.data<float>(launch.outputs[0]) + at);
+      }
+    });
+  };
+}
+
 }  // namespace
 
 Kernel prepare(const kind::Softmax& softmax, const Launch& launch) {
+  if (softmax.down) return softmax_down(softmax, launch);
   return [softmax, &launch, rows = Rows(launch)](const Frame& frame) {
     const auto* x = frame.data<float>(launch.inputs[0]);
     const auto* dy = frame.data<float>(launch.inputs.back());

@@ -139,6 +139,7 @@ class CudaBackend : public Backend {
   bool supports(const Kind& kind, DType dtype) const override {
     if (const auto* norm = std::get_if<kind::LayerNorm>(&kind); norm != nullptr && norm->width > kMaxNormWidth)
       return false;
+    if (const auto* softmax = std::get_if<kind::Softmax>(&kind); softmax != nullptr && softmax->down) return false;
     if (std::holds_alternative<kind::LinearMean>(kind)) return dtype == DType::bf16;
     const bool reads_bf16 =
         std::holds_alternative<kind::Matmul>(kind) || std::holds_alternative<kind::Convolution>(kind) ||

@@ -28,7 +28,10 @@ void lower(const kind::ScatterAdd& scatter, const Launch& launch, Task& task) {
   // Narrow dtypes are summed in their wide ones, which is also where the atomics are.
   const DType wide = out.dtype == DType::boolean ? DType::i64 : widened(out.dtype);
   const Operand sums = wide == out.dtype ? out : task.scratch(out.shape(), wide);
-  if (!scatter.assigns) add_zeros(task, sums);
+  if (launch.inputs.size() > 2)
+    add_copy(task, sums, launch.inputs[2]);
+  else if (!scatter.assigns)
+    add_zeros(task, sums);
   if (const int64_t size = source.shape().numel(); size > 0) {
     Arguments arguments(task);
     const std::string list =

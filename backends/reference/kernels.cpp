@@ -72,7 +72,8 @@ class Kernels {
 
   void operator()(const kind::ScatterAdd& scatter) {
     std::vector<Scalar> totals(out_[0].shape().numel());
-    for (int64_t i = 0; scatter.assigns && i < std::ssize(totals); ++i) totals[i] = load(out_[0], i);
+    for (int64_t i = 0; (scatter.assigns || in_.size() > 2) && i < std::ssize(totals); ++i)
+      totals[i] = load(scatter.assigns ? out_[0] : in_[2], i);
     for (int64_t i = 0; i < in_[0].shape().numel(); ++i) {
       Scalar& total = totals[indexed_place(out_[0], scatter.dim, i)];
       total = apply(Op::add, out_[0].dtype, total, element(in_[0], i));

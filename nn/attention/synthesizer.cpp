@@ -8,21 +8,34 @@ namespace {
 
 using Form = SynthesizerOptions::Form;
 
+// Kernels work on many queries at once, so a rule reads fastest from a table whose last dimension is the queries.
+// This is (batch, head, query, column) turned so, with its strides and its last query, which in decoding serves for
+// all.
+std::array<Tensor, 2> by_columns(const Tensor& table) {
+  const Tensor turned = table.mT().contiguous();
+  return {turned, cat({strides_of(turned), tensor({table.size(2) - 1}, table.device())})};
+}
+Expr place_in(const Expr& sizes, const Expr& batch, const Expr& head, const Expr& query, const Expr& column) {
+  return start_of(sizes, batch, head, column) + minimum(query, sizes[3]);
+}
+
 // Pair (i, j) adds a[i, j / width] b[i, j % width], where b is that wide.
 Score products_of(const Tensor& a, const Tensor& b) {
   static const Score products = score(
       [](Expr s, Expr batch, Expr head, Expr i, Expr j, Expr a, Expr in_a, Expr b, Expr in_b, Expr width) {
-        return s + a[start_of(in_a, batch, head, i) + j / width[0]] * b[start_of(in_b, batch, head, i) + j % width[0]];
+        return s + a[place_in(in_a, batch, head, i, j / width[0])] * b[place_in(in_b, batch, head, i, j % width[0])];
       },
       {tensor({1.0}), tensor({0}), tensor({1.0}), tensor({0}), tensor({0})});
-  return products.with({a, strides_of(a), b, strides_of(b), tensor({b.size(3)}, b.device())});
+  const auto [left, in_left] = by_columns(a);
+  const auto [right, in_right] = by_columns(b);
+  return products.with({left, in_left, right, in_right, tensor({b.size(3)}, b.device())});
 }
 
 Score plus(const Tensor& table) {
   static const Score sum = score([](Expr s, Expr batch, Expr head, Expr i, Expr j, Expr table,
-                                    Expr strides) { return s + table[start_of(strides, batch, head, i) + j]; },
+                                    Expr sizes) { return s + table[place_in(sizes, batch, head, i, j)]; },
                                  {tensor({1.0}), tensor({0})});
-  return sum.with({table, strides_of(table)});
+  return sum.with(by_columns(table));
 }
 
 class Synthesizer : public Mechanism {

@@ -34,6 +34,13 @@ void InputFile::read_into(std::span<char> bytes) {
   position_ += std::ssize(bytes);
 }
 
+void InputFile::read_at(std::int64_t position, std::span<char> bytes) const {
+  for (ssize_t count = 0; !bytes.empty(); bytes = bytes.subspan(count), position += count) {
+    count = pread(fileno(file_.get()), bytes.data(), bytes.size(), position);
+    if (count <= 0) fail("{}: cannot read {}: {}", op_, path_, count == 0 ? "it shrank" : std::strerror(errno));
+  }
+}
+
 AtomicFile::AtomicFile(const char* op, const std::string& path) : op_(op), path_(path), partial_(path + ".partial") {
   require(!path.empty(), "{}: the path is empty", op);
   make_folders(fs::absolute(path).parent_path(), op);

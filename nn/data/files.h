@@ -25,6 +25,8 @@ class InputFile {
   // The next `count` bytes. It throws, before allocating, if the file does not hold them.
   std::string read(std::int64_t count);
   void read_into(std::span<char> bytes);
+  // From any place, on any thread.
+  void read_at(std::int64_t position, std::span<char> bytes) const;
 
  private:
   const char* op_;

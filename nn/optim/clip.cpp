@@ -31,18 +31,25 @@ std::vector<Leaf*> with_gradients(const char* op, TensorList parameters) {
 Tensor clip_grad_norm(TensorList parameters, double max_norm) {
   require(max_norm >= 0, "clip_grad_norm: the limit {} is negative", max_norm);
   const std::vector<Leaf*> leaves = with_gradients("clip_grad_norm", parameters);
-  const auto over_all = [&](const auto& measure) {
-    std::vector<Tensor> parts;
-    for (const Leaf* leaf : leaves) parts.push_back(measure(leaf->grad.to(widened(leaf->grad.dtype()))));
-    return stack(parts);
+  // Squares of 1e20 overflow f32, so each gradient is measured in units of its largest element.
+  constexpr double kLeastUnit = 1e-30;
+  const auto in_units = [](Expr g, Expr largest) {
+    const Expr scaled = g / maximum(largest, kLeastUnit);
+    return scaled * scaled;
   };
-  // Squares of 1e20 overflow f32, so the gradients are measured in units of their largest element.
+  std::vector<Tensor> largest;
+  std::vector<Tensor> sums;
+  for (const Leaf* leaf : leaves) {
+    const Tensor g = leaf->grad.to(widened(leaf->grad.dtype()));
+    largest.push_back(abs(g).max());
+    sums.push_back(pointwise("clip_grad_norm", in_units, g, largest.back()).sum());
+  }
   const auto finite_unit = [](Expr largest) {
-    return checked(maximum(largest, 1e-30), isfinite(largest), "a gradient holds {}");
+    return checked(maximum(largest, kLeastUnit), isfinite(largest), "a gradient holds {}");
   };
-  const Tensor unit =
-      pointwise("clip_grad_norm", finite_unit, over_all([](const Tensor& g) { return abs(g).max(); }).max());
-  const Tensor length = sqrt(over_all([&](const Tensor& g) { return square(g / unit).sum(); }).sum());
+  const Tensor units = pointwise("clip_grad_norm", finite_unit, stack(largest));
+  const Tensor unit = units.max();
+  const Tensor length = sqrt((stack(sums) * square(units / unit)).sum());
   const Tensor factor = clamp_max(max_norm / unit / (length + 1e-6 / unit), 1);
   for (Leaf* leaf : leaves) leaf->grad = (leaf->grad * factor).to(leaf->grad.dtype());
   return unit * length;

@@ -1,5 +1,6 @@
 // g = gradient + decay p;  v = momentum v + (1 - dampening) g;  p -= lr v, or with Nesterov lr (g + momentum v).
 #include <heddle/autograd/elementwise.h>
+#include <heddle/autograd/ops/fused.h>
 #include <heddle/autograd/ops/math.h>
 #include <heddle/nn/optim/sgd.h>
 #include <heddle/tensor/check.h>
@@ -14,16 +15,19 @@ void SGDOptions::check() const {
 
 void SGD::update(const Tensor& parameter, const Tensor& gradient, ParameterState& state, const SGDOptions& options) {
   static const auto plain = elementwise("SGD", [](Expr p, Expr g, Expr step) { return fma(step, g, p); });
-  static const auto heavy =
-      elementwise("SGD", [](Expr p, Expr v, Expr g, Expr step, Expr momentum, Expr share, Expr nesterov) {
-        const Expr velocity = fma(momentum, v, share * g);
-        return std::vector{fma(step, where(nesterov, fma(momentum, velocity, g), velocity), p), velocity};
-      });
+  static const auto heavy = elementwise("SGD", [](Expr p, Expr v, Expr g, Expr step, Expr momentum) {
+    const Expr velocity = fma(momentum, v, g);
+    return std::vector{fma(step, velocity, p), velocity};
+  });
+  static const auto nesterov = elementwise("SGD", [](Expr p, Expr v, Expr g, Expr step, Expr momentum) {
+    const Expr velocity = fma(momentum, v, g);
+    return std::vector{fma(step, fma(momentum, velocity, g), p), velocity};
+  });
 
-  const Tensor g = options.weight_decay == 0 ? gradient : gradient + options.weight_decay * parameter;
+  Tensor g = options.weight_decay == 0 ? gradient : gradient + options.weight_decay * parameter;
   if (options.momentum == 0) return plain.update(parameter, g, -options.lr);
-  const double share = state.step() == 1 ? 1 : 1 - options.dampening;
-  heavy.update(parameter, state["momentum_buffer"], g, -options.lr, options.momentum, share, options.nesterov);
+  if (options.dampening != 0) g = widen(g) * (state.step() == 1 ? 1 : 1 - options.dampening);
+  (options.nesterov ? nesterov : heavy).update(parameter, state["momentum_buffer"], g, -options.lr, options.momentum);
 }
 
 }  // namespace heddle::optim

@@ -50,7 +50,7 @@ void restore(StateDict weights, const nn::Module& model, const TrainingState& st
   if (state.optimizer != nullptr || state.loader != nullptr) {
     for (const auto& [name, weight] : model.state_dict()) before[name] = weight.clone();
   }
-  model.load_state_dict(weights);
+  model.load_state_dict(std::move(weights));
   try {
     if (state.loader != nullptr) state.loader->check(position);
     if (state.optimizer != nullptr) state.optimizer->load_state_dict(take(training, "optimizer/"));

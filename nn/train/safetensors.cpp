@@ -7,6 +7,7 @@
 #include <heddle/tensor/check.h>
 
 #include <cstring>
+#include <future>
 #include <nlohmann/json.hpp>
 
 namespace heddle {
@@ -25,6 +26,7 @@ struct Entry {
   std::string name;
   data::Stored stored;
   int64_t begin = 0, end = 0;
+  Tensor tensor{};
 };
 
 bool is_size_list(const json& list) {
@@ -47,6 +49,26 @@ Entry parse_entry(const std::string& path, const std::string& name, json& fields
   require(entry.stored.bytes() == entry.end - entry.begin, "load: '{}' in {} has {} bytes, which does not fit {} {}",
           name, path, entry.end - entry.begin, dtype, entry.stored.shape);
   return entry;
+}
+
+// One core copies from the system's cache at a fraction of the memory's speed, so a large file is shared out.
+void read_tensors(const data::InputFile& file, int64_t start, std::vector<Entry>& entries) {
+  constexpr int64_t kBytesForAThread = 2 << 20;
+  constexpr unsigned kMaxThreads = 4;
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < entries.size(); i = next++) {
+      Entry& entry = entries[i];
+      const auto read = [&](std::span<char> bytes) { file.read_at(start + entry.begin, bytes); };
+      entry.tensor = entry.stored.decode(read, message("load: '{}' in {}", entry.name, file.path()));
+    }
+  };
+  int64_t threads = file.size() / kBytesForAThread;
+  if (threads > 1) threads = std::min<int64_t>(threads, std::min(std::thread::hardware_concurrency(), kMaxThreads));
+  std::vector<std::future<void>> helpers;
+  while (std::ssize(helpers) + 1 < threads) helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
 }
 
 }  // namespace
@@ -122,9 +144,8 @@ Safetensors load_safetensors(const std::string& path) {
   require(end == held, "load: {} is {}: its tensors need {} bytes, and it holds {}", path,
           end > held ? "cut short" : "too long", end, held);
   data::require_memory(held, "load: " + path);
-  const auto read = [&](std::span<char> bytes) { file.read_into(bytes); };
-  for (const Entry& entry : entries)
-    result.tensors[entry.name] = entry.stored.decode(read, message("load: '{}' in {}", entry.name, path));
+  read_tensors(file, 8 + length, entries);
+  for (Entry& entry : entries) result.tensors[entry.name] = std::move(entry.tensor);
   return result;
 }
 

@@ -64,6 +64,18 @@ TEST_CASE("convolutions of random geometry", "[shapes][large]") {
   });
 }
 
+TEST_CASE("depthwise 3×3 convolutions of random sizes", "[shapes][large]") {
+  check_random_cases([](Draw& draw) {
+    const Shape x{draw(1, 4), draw.size(70), draw.size(20), draw.size(20)};
+    const bool biased = draw.coin();
+    return Case{{x, x[1], {x[1], 1, 3, 3}}, [=](const Tensors& in) {
+                  const ConvOptions options{.padding = 1, .groups = x[1]};
+                  return biased ? conv2d(in[0], in[2], in[1], options)
+                                : conv2d(in[0], in[2], {}, options) + in[1].sum();
+                }};
+  });
+}
+
 TEST_CASE("pools of random geometry", "[shapes][large]") {
   check_random_cases([](Draw& draw) {
     const bool max = draw.coin();
@@ -113,6 +125,34 @@ TEST_CASE("maps over long rows that are broadcast, transposed or reversed", "[sh
     return Case{{shape, {shape[0], shape[2], shape[1]}, shape[2], {shape[1], 1}}, [=](const Tensors& in) {
                   const Tensor y = where(in[0] > 0, in[0] * in[3], tanh(in[1].mT()) - in[2]);
                   return folds ? (y * in[3]).sum(2) : flip(y, 2);
+                }};
+  });
+}
+
+TEST_CASE("lone instructions on operands that are broadcast or sliced", "[shapes][large]") {
+  check_random_cases([](Draw& draw) {
+    const Shape shape{draw.size(5), draw.size(90), draw.size(300)};
+    const auto broadcast = [&] {
+      return Shape{draw.coin() ? 1 : shape[0], draw.coin() ? 1 : shape[1], draw.coin() ? 1 : shape[2]};
+    };
+    const int64_t how = draw(0, 3);
+    return Case{{shape.with(2, shape[2] + 3), broadcast()}, [=](const Tensors& in) {
+                  const Immediate unfused;
+                  const Tensor x = in[0].narrow(2, 2, shape[2]);
+                  if (how < 2) return how == 0 ? x * in[1] - 2 : 3 * (in[1] - x);
+                  return how == 2 ? x / (abs(in[1]) + 1) : triu(in[1] + x, 1);
+                }};
+  });
+}
+
+TEST_CASE("softmax down columns, some of whose scores are hidden", "[shapes][large]") {
+  check_random_cases([](Draw& draw) {
+    const Shape shape{draw(1, 3), draw(2, 200), draw.size(700)};
+    const bool take_log = draw.coin();
+    return Case{{shape}, [=](const Tensors& in) {
+                  const Tensor hidden = (arange(shape[1], in[0].device()) % 3 == 1).unsqueeze(1);
+                  const Tensor x = where(hidden, -INFINITY, 3 * in[0] + 20).contiguous();
+                  return take_log ? where(hidden, 0, log_softmax(x, 1)) : softmax(x, 1);
                 }};
   });
 }
@@ -189,6 +229,30 @@ TEST_CASE("attention of random sizes and options", "[shapes][large]") {
                   }
                   return scaled_dot_product_attention(in[0], in[1], in[2], own);
                 }};
+  });
+}
+
+TEST_CASE("attention with a table of distances, whose indices count up along a tile", "[shapes][large]") {
+  check_random_cases([](Draw& draw) {
+    const int64_t length = draw.size(150);
+    const Shape shape{1, 2, length, 8};
+    return Case{{shape, 2 * length - 1}, [=](const Tensors& in) {
+                  const auto bias = [](Expr s, Expr, Expr, Expr i, Expr j, Expr table, Expr last) {
+                    return s + table[i - j + last[0]];
+                  };
+                  const attention::Score score = attention::score(bias, {in[1], tensor({length - 1}, in[1].device())});
+                  return attention::attend(in[0], in[0], in[0], {.score = score}).output;
+                }};
+  });
+}
+
+TEST_CASE("indices that count up past the end of a table are an error", "[shapes]") {
+  everywhere([](Device device) {
+    const auto look_up = elementwise("look_up", [](Expr table, Expr i) { return table[i]; });
+    const Tensor table = randn(40, {.device = device});
+    CHECK(matches(look_up(table, arange(8, 40, 1, device)), table.slice(0, 8), kSameBits));
+    CHECK_THROWS_WITH(look_up(table, arange(9, 41, 1, device)).to_vector<float>(), says("40"));
+    CHECK_THROWS_WITH(look_up(table, arange(-1, 31, 1, device)).to_vector<float>(), says("-1"));
   });
 }
 

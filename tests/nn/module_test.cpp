@@ -215,6 +215,24 @@ TEST_CASE("a state is loaded whole, or not at all", "[module][faults]") {
   });
 }
 
+TEST_CASE("loading reaches a weight's views, and leaves the caller's tensors alone", "[module][faults]") {
+  const nn::Linear layer(3, 2, {.bias = false});
+  const Tensor row = layer.weight.detach()[1];
+  const Tensor kept = full({2, 3}, 5.0);
+  layer.load_state_dict({{"weight", kept}});
+  CHECK(holds(row, {5, 5, 5}));
+  CHECK(holds(kept, {5, 5, 5, 5, 5, 5}));
+
+  // Nothing else holds this one, so the weight may take its memory, but only after the work that came before.
+  const Tensor before = row + 1;
+  const Tensor loss = layer(ones({1, 3}).requires_grad_()).sum();
+  StateDict state{{"weight", full({2, 3}, 7.0)}};
+  layer.load_state_dict(std::move(state));
+  CHECK(holds(row, {7, 7, 7}));
+  CHECK(holds(before, {6, 6, 6}));
+  CHECK_THROWS_WITH(loss.backward(), says("assigned to since"));
+}
+
 TEST_CASE("tied weights load from either name and stay tied", "[module][faults]") {
   everywhere([](Device device) {
     const Tied net;

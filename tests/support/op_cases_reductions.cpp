@@ -155,6 +155,13 @@ void add_softmax(OpTable& t) {
       OpCase& c = t.add((take_log ? "log_softmax along " : "softmax along ") + std::to_string(dim),
                         [=](In x) { return take_log ? log_softmax(x[0], dim) : softmax(x[0], dim); });
       c.on({noise({3, 2, 4})}).large({noise({7, 17, 9})});
+      if (dim == 0) {
+        c.gives({reals({2, 8}, {kNan, 0, -kInf, kInf, -kInf, 1000, 0, 0, 0, kNan, -kInf, 0, 5, 1000, -kInf, kInf})},
+                take_log ? reals({2, 8}, {kNan, kNan, kNan, kNan, -kInf, -ln2, 0, kNan, kNan, kNan, kNan, kNan, 0, -ln2,
+                                          -kInf, kNan})
+                         : reals({2, 8},
+                                 {kNan, kNan, kNan, kNan, 0, 0.5, 1, kNan, kNan, kNan, kNan, kNan, 1, 0.5, 0, kNan}));
+      }
       if (dim != -1) continue;
       c.gives({rows}, result).gives({number(3)}, number(take_log ? 0 : 1));
       c.gives({reals({3, 2}, {kNan, 1, -kInf, -kInf, kInf, 0})}, reals({3, 2}, std::vector(6, kNan)));

@@ -211,7 +211,67 @@ void run_chain(std::span<const Link> chain, const Source* sources, int64_t size,
   if (start < size) run_singly(chain, sources, start, size, ahead);
 }
 
-RunChain runner() { return run_chain; }
+void fill(float* block, float value) {
+  HEDDLE_UNROLL for (int i = 0; i < kHeld; i += kLanes) store(splat(value), block + i);
+}
+
+// Bit k of `Spread` is set if operand k is.
+template <Op op, unsigned Spread>
+void run_lone(const Plane* planes, int64_t rows, int64_t columns) {
+  constexpr int kOperands = operand_count(op);
+  Plane at[kOperands + 1];
+  std::copy_n(planes, kOperands + 1, at);
+  for (; rows > 0; --rows) {
+    Vector same[kOperands];
+    HEDDLE_UNROLL for (int k = 0; k < kOperands; ++k) same[k] = splat(*at[k + 1].data);
+    for_vectors(columns, [&](int64_t j, int64_t n) HEDDLE_INLINE {
+      const auto operand = [&](int k) HEDDLE_INLINE {
+        return (Spread >> k & 1U) != 0 ? same[k] : load(at[k + 1].data + j, n);
+      };
+      store(on_floats<op>(operand(0), operand(kOperands / 2), operand(kOperands - 1)), at[0].data + j, n);
+    });
+    HEDDLE_UNROLL for (Plane& plane : at) plane.data += plane.pitch;
+  }
+}
+
+template <Op op>
+void lone(const Plane* planes, int64_t rows, int64_t columns) {
+  static constexpr auto kLoops = []<unsigned... Spread>(std::integer_sequence<unsigned, Spread...>) {
+    return std::array{run_lone<op, Spread>...};
+  }
+  (std::make_integer_sequence<unsigned, 1U << operand_count(op)>());
+  unsigned spread = 0;
+  for (int k = 0; k < operand_count(op); ++k) spread |= planes[k + 1].step == 0 ? 1U << k : 0;
+  kLoops[spread](planes, rows, columns);
+}
+
+void lone_copy(const Plane* planes, int64_t rows, int64_t columns) {
+  const Plane to = planes[0];
+  const Plane from = planes[1];
+  for (int64_t i = 0; i < rows; ++i)
+    copy_floats(from.data + i * from.pitch, from.step, to.data + i * to.pitch, columns);
+}
+
+ChainLoops::Lone lone_loop_for(Op op) {
+  switch (op) {
+    case Op::input: return lone_copy;
+    case Op::neg: return lone<Op::neg>;
+    case Op::abs: return lone<Op::abs>;
+    case Op::max: return lone<Op::max>;
+    case Op::add: return lone<Op::add>;
+    case Op::sub: return lone<Op::sub>;
+    case Op::mul: return lone<Op::mul>;
+    case Op::div: return lone<Op::div>;
+    case Op::fma: return lone<Op::fma>;
+    case Op::where: return lone<Op::where>;
+    default: return nullptr;
+  }
+}
+
+const ChainLoops* loops() {
+  static constexpr ChainLoops kLoops{run_chain, fill, lone_loop_for};
+  return &kLoops;
+}
 
 }  // namespace
 }  // namespace heddle::cpu::HWY_NAMESPACE
@@ -220,8 +280,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace heddle::cpu {
 
-HWY_EXPORT(runner);
-RunChain chain_runner() { return HWY_DYNAMIC_DISPATCH(runner)(); }
+HWY_EXPORT(loops);
+const ChainLoops& chain_loops() { return *HWY_DYNAMIC_DISPATCH(loops)(); }
 
 }  // namespace heddle::cpu
 #endif

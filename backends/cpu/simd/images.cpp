@@ -153,6 +153,34 @@ void collect(const float* points, int64_t stride, int64_t channels, const float*
 template <int R>
 constexpr WinogradLoops kWinograd{spread<kB<R>>, spread<kG<R>>, spread<kA<R>>, collect<kA<R>>, collect<kG<R>>};
 
+// The nine weights stay in registers. Each column of three pixels is loaded once, and adds to the three sums under way.
+void depthwise(const Images& in, int64_t row, const float* x, const float* taps, int64_t tap_step, const float* bias,
+               float* y) {
+  static constexpr float kZeros[kLanes] = {};
+  const int64_t pixel = in.channels;
+  const int64_t line = in.width * pixel;
+  const int64_t steps[] = {row > 0 ? pixel : 0, pixel, row + 1 < in.height ? pixel : 0};
+  for_vectors(in.channels, [&](int64_t c, int64_t n) HEDDLE_INLINE {
+    Vector weights[9];
+    HEDDLE_UNROLL for (int k = 0; k < 9; ++k) weights[k] = load(taps + k * tap_step + c, n);
+    const float* from[3];
+    HEDDLE_UNROLL for (int k = 0; k < 3; ++k) from[k] = steps[k] != 0 ? x + (k - 1) * line + c : kZeros;
+    const Vector start = bias != nullptr ? load(bias + c, n) : splat(0);
+    Vector sums[] = {start, start, start};
+    for (int64_t at = c; at < line; at += pixel) {
+      HEDDLE_UNROLL for (int k = 0; k < 3; ++k) {
+        const Vector value = load(std::exchange(from[k], from[k] + steps[k]), n);
+        HEDDLE_UNROLL for (int j = 0; j < 3; ++j) sums[j] = hn::MulAdd(value, weights[3 * k + j], sums[j]);
+      }
+      if (at > c) store(sums[2], y + at - pixel, n);
+      sums[2] = sums[1];
+      sums[1] = sums[0];
+      sums[0] = start;
+    }
+    store(sums[2], y + line - pixel + c, n);
+  });
+}
+
 // The taps of one place of a window that fall inside the image.
 class Taps {
  public:
@@ -188,27 +216,50 @@ class Taps {
   int64_t across_, steps_[2], first_[2], last_[2], origin_;
 };
 
+// Neighbouring places whose windows have the same taps. Several at once share the loop over those, and wait less.
+template <int Places>
+HWY_INLINE void pool_places(const Taps& taps, int64_t channels, int64_t apart, const float* x, float* y,
+                            std::int32_t* winners) {
+  for_vectors(channels, [&](int64_t c, int64_t n) HEDDLE_INLINE {
+    Vector results[Places];
+    Vector winner[Places];
+    HEDDLE_UNROLL for (Vector& result : results) result = splat(winners != nullptr ? -INFINITY : 0);
+    if (winners == nullptr) {
+      taps.each([&](int64_t offset, Vector /*number*/) HEDDLE_INLINE {
+        HEDDLE_UNROLL for (int k = 0; k < Places; ++k) results[k] += load(x + offset + k * apart + c, n);
+      });
+    } else {
+      HEDDLE_UNROLL for (Vector& own : winner) own = taps.first_number();
+      taps.each([&](int64_t offset, Vector number) HEDDLE_INLINE {
+        HEDDLE_UNROLL for (int k = 0; k < Places; ++k) {
+          const Vector value = load(x + offset + k * apart + c, n);
+          const auto loses = hn::Or(hn::Le(value, results[k]), hn::IsNaN(results[k]));
+          results[k] = hn::IfThenElse(loses, results[k], value);
+          winner[k] = hn::IfThenElse(loses, winner[k], number);
+        }
+      });
+      HEDDLE_UNROLL for (int k = 0; k < Places; ++k)
+          store(winner[k], reinterpret_cast<float*>(winners + k * channels + c), n);
+    }
+    HEDDLE_UNROLL for (int k = 0; k < Places; ++k) store(results[k], y + k * channels + c, n);
+  });
+}
+
 void pool(const kind::Window& window, const Images& in, const Images& out, int64_t row, const float* x, float* y,
           std::int32_t* winners) {
-  for (int64_t column = 0; column < out.width; ++column) {
+  constexpr int kPlaces = 4;
+  const int64_t reach = (kPlaces - 1) * window.stride[1] + (window.size[1] - 1) * window.dilation[1];
+  for (int64_t column = 0; column < out.width;) {
     const Taps taps(window, in, row, column);
     const int64_t at = (row * out.width + column) * out.channels;
-    for_vectors(in.channels, [&](int64_t c, int64_t n) HEDDLE_INLINE {
-      Vector result = splat(winners != nullptr ? -INFINITY : 0);
-      if (winners == nullptr) {
-        taps.each([&](int64_t offset, Vector /*number*/) HEDDLE_INLINE { result += load(x + offset + c, n); });
-      } else {
-        Vector winner = taps.first_number();
-        taps.each([&](int64_t offset, Vector number) HEDDLE_INLINE {
-          const Vector value = load(x + offset + c, n);
-          const auto loses = hn::Or(hn::Le(value, result), hn::IsNaN(result));
-          result = hn::IfThenElse(loses, result, value);
-          winner = hn::IfThenElse(loses, winner, number);
-        });
-        store(winner, reinterpret_cast<float*>(winners + at + c), n);
-      }
-      store(result, y + at + c, n);
-    });
+    const int64_t left = column * window.stride[1] - window.padding[1];
+    std::int32_t* own = winners != nullptr ? winners + at : nullptr;
+    const bool inside = left >= 0 && left + reach < in.width && column + kPlaces <= out.width;
+    if (inside)
+      pool_places<kPlaces>(taps, in.channels, window.stride[1] * in.channels, x, y + at, own);
+    else
+      pool_places<1>(taps, in.channels, 0, x, y + at, own);
+    column += inside ? kPlaces : 1;
   }
 }
 
@@ -232,7 +283,7 @@ void unpool(const kind::Window& window, const Images& in, const Images& out, int
 }
 
 const ImageLoops* loops() {
-  static constexpr ImageLoops kLoops{kWinograd<3>, kWinograd<5>, pool, unpool};
+  static constexpr ImageLoops kLoops{kWinograd<3>, kWinograd<5>, depthwise, pool, unpool};
   return &kLoops;
 }
 

@@ -1,4 +1,5 @@
-// Loops over channels-last images, whose vectors run along the channels: pooling, and Winograd's transforms.
+// Loops over channels-last images, whose vectors run along the channels: pooling, depthwise filters, and
+// Winograd's transforms.
 #pragma once
 
 #include <heddle/tensor/kinds.h>
@@ -36,6 +37,10 @@ struct WinogradLoops {
 
 struct ImageLoops {
   WinogradLoops winograd3, winograd5;
+  // One row of a depthwise 3×3 convolution, from the same row of x. Each tap's channels are `tap_step` after the
+  // last's.
+  void (*depthwise)(const Images& in, int64_t row, const float* x, const float* taps, int64_t tap_step,
+                    const float* bias, float* y);
   // One row of one image's result. `winners` is null for a sum.
   void (*pool)(const kind::Window& window, const Images& in, const Images& out, int64_t row, const float* x, float* y,
                std::int32_t* winners);

@@ -147,22 +147,7 @@ HWY_INLINE To converted(const From& value) {
 template <class To, class From>
 HWY_INLINE void copy_run(const From* from, int64_t from_stride, To* to, int64_t to_stride, int64_t length) {
   if constexpr (std::is_same_v<To, float> && std::is_same_v<From, float>) {
-    // All stores are aligned but the two at the ends, which overlap the others.
-    const auto write = [&](const auto& vector_at) HEDDLE_INLINE {
-      const Vector head = vector_at(0);
-      const Vector tail = vector_at(length - kLanes);
-      for (int64_t i = lanes_to_aligned(to); i + kLanes < length; i += kLanes) store(vector_at(i), to + i);
-      store(head, to);
-      store(tail, to + length - kLanes);
-    };
-    if (to_stride == 1 && length >= kLanes) {
-      if (from_stride == 0) return write([same = *from](int64_t) HEDDLE_INLINE { return splat(same); });
-      if (from_stride == 1) return write([&](int64_t i) HEDDLE_INLINE { return load(from + i); });
-      if (from_stride == -1)
-        return write([&](int64_t i) HEDDLE_INLINE { return hn::Reverse(kFloats, load(from + 1 - kLanes - i)); });
-    } else if (to_stride == 1 && (from_stride == 0 || from_stride == 1)) {
-      return store(from_stride == 0 ? splat(*from) : load(from, length), to, length);
-    }
+    if (to_stride == 1) return copy_floats(from, from_stride, to, length);
   }
   if (std::is_same_v<To, From> && from_stride == 0 && to_stride == 1) {
     std::fill_n(to, length, converted<To>(*from));
@@ -201,6 +186,49 @@ void count_tile(int64_t first, const Layout& layout, int64_t start, int64_t size
   });
 }
 
+HWY_INLINE bool is_under(int64_t index, int64_t limit) {
+  return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(limit);
+}
+
+// Whether a block of indices counts up by one, as those of a relative position do. It then moves as vectors.
+HWY_INLINE bool counts_up(const int64_t* index, int64_t left, int64_t limit) {
+  if (left < kBlock || !is_under(index[0], std::max<int64_t>(limit - kBlock + 1, 0)) ||
+      index[kBlock - 1] != index[0] + kBlock - 1)
+    return false;
+  int64_t astray = 0;
+  _Pragma("GCC unroll 1") for (int64_t j = 0; j < kBlock; ++j) astray |= index[j] ^ (index[0] + j);
+  return astray == 0;
+}
+
+int64_t look_up(const float* table, int64_t limit, const int64_t* index, int64_t size, float* out) {
+  for (int64_t i = 0; i < size;) {
+    for (; counts_up(index + i, size - i, limit); i += kBlock) {
+      HEDDLE_UNROLL for (int j = 0; j < kBlock; j += kLanes) store(load(table + index[i] + j), out + i + j);
+    }
+    _Pragma("GCC unroll 4") for (const int64_t end = std::min<int64_t>(i + 4 * kBlock, size); i < end; ++i) {
+      if (!is_under(index[i], limit)) return i;
+      out[i] = table[index[i]];
+    }
+  }
+  return size;
+}
+
+int64_t add_at(float* table, int64_t limit, const int64_t* index, int64_t size, const float* values) {
+  int64_t i = 0;
+  for (; counts_up(index + i, size - i, limit); i += kBlock) {
+    float* to = table + index[i];
+    HEDDLE_UNROLL for (int j = 0; j < kBlock; j += kLanes) store(load(to + j) + load(values + i + j), to + j);
+  }
+  // Neighbours often share an index, as a head's slope or a clipped distance does, and are summed in a register.
+  while (i < size && is_under(index[i], limit)) {
+    const int64_t at = index[i];
+    float sum = values[i];
+    while (++i < size && index[i] == at) sum += values[i];
+    table[at] += sum;
+  }
+  return i;
+}
+
 enum class Term : std::uint8_t { value, square, product };
 
 template <Term kind>
@@ -222,6 +250,8 @@ HWY_INLINE float sum_of(Terms x, int64_t i, int64_t end) {
 
 void fold_runs(Fold fold, Terms x, int64_t runs, int64_t size, float* results) {
   for (int64_t i = 0, at = 0; i < runs; ++i, at += size) {
+    // The ends of short runs keep the processor from reading far enough ahead.
+    for (int64_t k = 0; runs > 1 && k < size; k += kBlock) __builtin_prefetch(x.values + at + k + 1024);
     if (x.factors == x.values)
       results[i] = sum_of<Term::square>(x, at, at + size);
     else if (x.factors != nullptr)
@@ -236,7 +266,11 @@ void fold_runs(Fold fold, Terms x, int64_t runs, int64_t size, float* results) {
 template <Op op, Term kind = Term::value>
 HWY_INLINE void fold_columns_by(Terms x, int64_t rows, int64_t width, int64_t pitch, float* totals) {
   for_vectors(width, [&](int64_t i, int64_t n) HEDDLE_INLINE {
-    const auto at = [&](int64_t row) HEDDLE_INLINE { return term<kind>(x, row * pitch + i, n); };
+    const auto at = [&](int64_t row) HEDDLE_INLINE {
+      // The next block of whole rows, which the processor cannot foresee from this walk down its columns.
+      if (width == pitch) __builtin_prefetch(x.values + (rows + row) * pitch + i);
+      return term<kind>(x, row * pitch + i, n);
+    };
     Vector total = load(totals + i, n);
     int64_t row = 0;
     // Where rows are short, summing four first is both quicker and more accurate than one long chain.
@@ -266,8 +300,15 @@ void fold_columns(Fold fold, Terms x, int64_t rows, int64_t width, int64_t pitch
     fold_columns_by<Op::min>(x, rows, width, pitch, totals);
 }
 
+void add_down(const float* x, int64_t rows, int64_t width, int64_t pitch, double* totals, float* y) {
+  for (; rows > 0; --rows, x += pitch, y += pitch) {
+    for (int64_t i = 0; i < width; ++i) y[i] = static_cast<float>(totals[i] += x[i]);
+  }
+}
+
 const InstructionLoops* loops() {
-  static constexpr InstructionLoops kLoops{loop_for, load_tile, store_tile, count_tile, fold_runs, fold_columns};
+  static constexpr InstructionLoops kLoops{loop_for, load_tile, store_tile,   count_tile, look_up,
+                                           add_at,   fold_runs, fold_columns, add_down};
   return &kLoops;
 }
 

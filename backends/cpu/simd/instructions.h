@@ -40,9 +40,16 @@ struct InstructionLoops {
   // The same for a counting buffer.
   void (*count)(int64_t offset, const Layout& layout, int64_t start, int64_t size, int64_t* out);
 
+  // out[i] = table[index[i]], and table[index[i]] += values[i]. Each stops at an index that is not under `limit`, and
+  // returns how far it came.
+  int64_t (*look_up)(const float* table, int64_t limit, const int64_t* index, int64_t size, float* out);
+  int64_t (*add_at)(float* table, int64_t limit, const int64_t* index, int64_t size, const float* values);
+
   // Sum, max or min: of each of some runs that lie end to end, and down the columns of rows into `totals`.
   void (*fold_runs)(kind::Reduce::Fold fold, Terms x, int64_t runs, int64_t size, float* results);
   void (*fold_columns)(kind::Reduce::Fold fold, Terms x, int64_t rows, int64_t width, int64_t pitch, float* totals);
+  // Running sums down the columns.
+  void (*add_down)(const float* x, int64_t rows, int64_t width, int64_t pitch, double* totals, float* y);
 };
 
 const InstructionLoops& instruction_loops();

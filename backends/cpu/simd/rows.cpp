@@ -30,6 +30,8 @@ HWY_INLINE void write(float* y, int64_t size, const Value& value) {
   for_vectors(size, [&](int64_t i, int64_t n) HEDDLE_INLINE { store(value(i, n), y + i, n); });
 }
 
+void fill(float* y, int64_t size, float value) { copy_floats(&value, 0, y, size); }
+
 float sum(const float* x, int64_t size) {
   return sum_over(size, [&](int64_t i, int64_t n) HEDDLE_INLINE { return load(x + i, n); });
 }
@@ -54,6 +56,43 @@ void softmax(const float* x, int64_t size, bool log, float* y) {
                                return term;
                              }));
   write(y, size, [&](int64_t i, int64_t n) HEDDLE_INLINE { return load(y + i, n) * scale; });
+}
+
+void softmax_down(const float* x, int64_t rows, int64_t columns, int64_t pitch, bool log, float* y) {
+  constexpr int64_t kPiece = 64;  // rows that are summed apart from the rest
+  alignas(64) float max[kStrip];
+  alignas(64) float total[kStrip];
+  alignas(64) float recent[kStrip];
+  const auto each_of = [&](int64_t begin, int64_t end, const auto& body) HEDDLE_INLINE {
+    for (int64_t row = begin; row < end; ++row)
+      for_vectors(columns, [&](int64_t j, int64_t n) HEDDLE_INLINE { body(row * pitch + j, j, n); });
+  };
+  const auto set = [&](float* line, const auto& value) HEDDLE_INLINE {
+    for (int64_t j = 0; j < columns; j += kLanes) store(value(j), line + j);
+  };
+  const auto zero = [](int64_t /*column*/) HEDDLE_INLINE { return splat(0); };
+  set(max, [&](int64_t j) HEDDLE_INLINE { return load(x + j, columns - j); });
+  each_of(1, rows, [&](int64_t at, int64_t j, int64_t n) HEDDLE_INLINE {
+    store(maximum(load(max + j), load(x + at, n)), max + j);
+  });
+  set(total, zero);
+  for (int64_t begin = 0; begin < rows; begin += kPiece) {
+    set(recent, zero);
+    each_of(begin, std::min(begin + kPiece, rows), [&](int64_t at, int64_t j, int64_t n) HEDDLE_INLINE {
+      const Vector shifted = load(x + at, n) - load(max + j);
+      const Vector term = exp_of_negative(shifted);
+      store(log ? shifted : term, y + at, n);
+      store(load(recent + j) + term, recent + j);
+    });
+    set(total, [&](int64_t j) HEDDLE_INLINE { return load(total + j) + load(recent + j); });
+  }
+  set(total, [&](int64_t j) HEDDLE_INLINE {
+    const Vector sum = load(total + j);
+    return log ? hn::IfThenElse(hn::IsNaN(sum), sum, hn::Log(kFloats, sum)) : splat(1) / sum;
+  });
+  each_of(0, rows, [&](int64_t at, int64_t j, int64_t n) HEDDLE_INLINE {
+    store(log ? load(y + at, n) - load(total + j) : load(y + at, n) * load(total + j), y + at, n);
+  });
 }
 
 void softmax_gradient(const float* y, const float* dy, int64_t size, bool log, float* dx) {
@@ -110,8 +149,9 @@ void layer_norm_gradient(const float* x, const float* weight, const float* dy, i
 }
 
 const RowLoops* loops() {
-  static constexpr RowLoops kLoops{sum,        softmax_stats,      softmax, softmax_gradient, scaled_softmax,
-                                   layer_norm, layer_norm_gradient};
+  static constexpr RowLoops kLoops{fill,           sum,          softmax_stats,
+                                   softmax,        softmax_down, softmax_gradient,
+                                   scaled_softmax, layer_norm,   layer_norm_gradient};
   return &kLoops;
 }
 

@@ -16,10 +16,15 @@ struct NormStats {
   float mean, inverse_std;
 };
 
+constexpr int64_t kStrip = 512;
+
 struct RowLoops {
+  void (*fill)(float* y, int64_t size, float value);
   float (*sum)(const float* x, int64_t size);
   SoftmaxStats (*softmax_stats)(const float* x, int64_t size);
   void (*softmax)(const float* x, int64_t size, bool log, float* y);
+  // The same down each of at most kStrip columns.
+  void (*softmax_down)(const float* x, int64_t rows, int64_t columns, int64_t pitch, bool log, float* y);
   void (*softmax_gradient)(const float* y, const float* dy, int64_t size, bool log, float* dx);
   // y = softmax(x) scale + shift.
   void (*scaled_softmax)(const float* x, int64_t size, SoftmaxStats stats, float scale, float shift, float* y);

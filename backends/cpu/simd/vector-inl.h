@@ -83,6 +83,23 @@ HWY_INLINE void for_vectors(int64_t size, const Body& body) {
   if (i < size) body(i, size - i);
 }
 
+// to[i] = from[i step].
+HWY_INLINE void copy_floats(const float* from, int64_t step, float* to, int64_t length) {
+  // All stores are aligned but the two at the ends, which overlap the others.
+  const auto write = [&](const auto& vector_at) HEDDLE_INLINE {
+    store(vector_at(0), to);
+    for (int64_t i = lanes_to_aligned(to); i + kLanes < length; i += kLanes) store(vector_at(i), to + i);
+    store(vector_at(length - kLanes), to + length - kLanes);
+  };
+  if (length < kLanes && (step == 0 || step == 1))
+    return store(step == 0 ? splat(*from) : load(from, length), to, length);
+  if (step == 0) return write([same = *from](int64_t) HEDDLE_INLINE { return splat(same); });
+  if (step == 1) return write([&](int64_t i) HEDDLE_INLINE { return load(from + i); });
+  if (step == -1 && length >= kLanes)
+    return write([&](int64_t i) HEDDLE_INLINE { return hn::Reverse(kFloats, load(from + 1 - kLanes - i)); });
+  for (int64_t i = 0; i < length; ++i) to[i] = from[i * step];
+}
+
 // The even lanes, and the odd lanes, of two vectors laid end to end.
 #if HWY_TARGET == HWY_SCALAR
 HWY_INLINE Vector evens(Vector low, Vector /*high*/) { return low; }

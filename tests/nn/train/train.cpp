@@ -141,6 +141,15 @@ TEST_CASE("safetensors keeps every dtype, and saves a view row-major") {
         with_header(R"({"w":{"data_offsets":[0,6],"dtype":"U8","shape":[3,2]}} )", "\1\4\2\5\3\6"));
 }
 
+TEST_CASE("a safetensors file that is large enough for several threads is read whole") {
+  const Scratch scratch;
+  StateDict tensors;
+  for (int64_t i = 0; i < 9; ++i) tensors[std::to_string(i)] = randn(i * 50'001);
+  save_safetensors(scratch.path("a"), tensors);
+  const Safetensors loaded = load_safetensors(scratch.path("a"));
+  for (const auto& [name, saved] : tensors) CHECK(equal(loaded.tensors.at(name), saved));
+}
+
 TEST_CASE("F16 is read as f32") {
   const Scratch scratch;
   const std::string path = scratch.write("a", with_header(R"({"h":{"dtype":"F16","shape":[5],"data_offsets":[0,10]}})",
