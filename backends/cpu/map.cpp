@@ -73,9 +73,8 @@ Kernel transposition(const Launch& launch) {
 }  // namespace
 
 Kernel prepare(const kind::Map& /*map*/, const Launch& launch) {
-  const int64_t run = is_copy(launch) ? common_run(launch) : 0;
-  if (Kernel lone = run < kTile ? lone_instruction(launch) : nullptr) return lone;
-  if (run >= kSquare) return copy_of_runs(launch);
+  if (Kernel lone = lone_instruction(launch)) return lone;
+  if (is_copy(launch) && common_run(launch) >= kSquare) return copy_of_runs(launch);
   if (is_copy(launch) && is_transposition(launch)) return transposition(launch);
   const int64_t size = launch.outputs[0].shape().numel();
   Interpreter interpreter(launch, size);

@@ -55,6 +55,7 @@ Entry parse_entry(const std::string& path, const std::string& name, json& fields
 void read_tensors(const data::InputFile& file, int64_t start, std::vector<Entry>& entries) {
   constexpr int64_t kBytesForAThread = 2 << 20;
   constexpr unsigned kMaxThreads = 4;
+  std::ranges::stable_sort(entries, std::greater(), [](const Entry& entry) { return entry.end - entry.begin; });
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t i = next++; i < entries.size(); i = next++) {
