@@ -1,4 +1,4 @@
-// Each activation is one elementwise function.
+// Each activation is one elementwise function. A slope is spelled out where that is shorter than the one derived.
 #include <heddle/autograd/elementwise.h>
 #include <heddle/autograd/ops/activations.h>
 #include <heddle/tensor/check.h>
@@ -26,7 +26,10 @@ Tensor elu(const Tensor& x, double alpha) {
 
 Tensor gelu(const Tensor& x, Gelu form) {
   using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
-  const auto exact = [](Expr x) { return x * fma(erf(x * (1 / sqrt2)), 0.5, 0.5); };
+  const auto exact = [](Expr x) {
+    const Expr below = fma(erf(x * (1 / sqrt2)), 0.5, 0.5);
+    return with_slope(x * below, x, fma(exp(x * -0.5 * x) * x, inv_sqrtpi / sqrt2, below));
+  };
   // (1 + tanh(u)) / 2 = sigmoid(2u), with u = sqrt(2 / pi) (x + 0.044715 x^3).
   const auto by_tanh = [](Expr x) {
     constexpr double kScale = 2 * sqrt2 * inv_sqrtpi;
@@ -44,8 +47,8 @@ Tensor logsigmoid(const Tensor& x) {
       "logsigmoid", [](Expr x) { return -softplus(-x); }, x);
 }
 Tensor silu(const Tensor& x) {
-  return pointwise(
-      "silu", [](Expr x) { return x * sigmoid(x); }, x);
+  const auto gated = [](Expr x) { return with_slope(x * sigmoid(x), x, fma(1 - sigmoid(x), x, 1) * sigmoid(x)); };
+  return pointwise("silu", gated, x);
 }
 Tensor softplus(const Tensor& x) {
   return pointwise(

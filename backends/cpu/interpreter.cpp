@@ -167,6 +167,11 @@ void Interpreter::drop_unused_numbers() {
                 [&](const Step& step) { return operand_count(step.instruction.op) == 0 && used[step.result] == 0; });
 }
 
+bool Interpreter::converts() const {
+  return steps_.empty() && result_ < 0 && product_ < 0 && inputs_.size() == 1 && outputs_.size() == 1 &&
+         outputs_[0].operand->dtype == values_[inputs_[0].value].dtype;
+}
+
 bool Interpreter::is_link(const Step& step) const {
   const Op op = step.instruction.op;
   return (can_chain(op) || op == kCopy) && values_[operands_of(step.instruction).back()].dtype == DType::f32;
@@ -269,8 +274,8 @@ void Interpreter::choose_tiles() {
   }
 
   const auto needs_no_copy = [&](const Transfer& transfer) {
-    return transfer.period == 0 &&
-           (transfer.native || transfer.banded || (!steps_.empty() && transfer.operand->layout.strides.back() == 0));
+    return transfer.period == 0 && (transfer.native || (converts() && outputs_[0].native) || transfer.banded ||
+                                    (!steps_.empty() && transfer.operand->layout.strides.back() == 0));
   };
   const bool one_chain = steps_.size() == 1 && !steps_[0].chain.empty() && result_ < 0;
   if (!short_rows && (one_chain || steps_.empty()) && std::ranges::all_of(inputs_, needs_no_copy) &&
@@ -278,8 +283,8 @@ void Interpreter::choose_tiles() {
     longest_ = INT64_MAX;
 }
 
-// In a long chain the processor cannot tell the operands' streams apart, because the same few instructions read them
-// all.
+// The processor cannot tell the operands' streams apart if the same few instructions read them all, as in a long chain,
+// and it stops reading ahead while a tile is in a later step.
 void Interpreter::add_prefetches() {
   std::vector<const Transfer*> streams;
   for (const auto* transfers : {&inputs_, &outputs_}) {
@@ -292,7 +297,8 @@ void Interpreter::add_prefetches() {
     }
   }
   const auto step = std::ranges::max_element(steps_, {}, [](const Step& own) { return own.chain.size(); });
-  if (step == steps_.end() || step->chain.size() < kLongChain) return;
+  if (step == steps_.end() || step->chain.empty()) return;
+  if (steps_.size() == 1 && result_ < 0 && step->chain.size() < kLongChain) return;
   std::vector<Link>& chain = step->chain;
   if (chain.size() < streams.size()) chain.insert(chain.begin(), streams.size() - chain.size(), Link{});
   for (size_t k = 0; k < streams.size(); ++k) chain[k * chain.size() / streams.size()].prefetch = streams[k]->value;

@@ -92,6 +92,8 @@ class Interpreter {
   void leave_product_to_the_sum();
   void drop_unused_numbers();
   void choose_tiles();
+  // Whether all it does is to convert one input as it loads it, which can then go straight to the output.
+  bool converts() const;
   bool is_link(const Step& step) const;
   void assign_registers();
   std::vector<Step> chained(const std::vector<Step>& steps) const;

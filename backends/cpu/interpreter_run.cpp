@@ -109,11 +109,7 @@ Source Interpreter::Run::find(const Transfer& input, int64_t start, int64_t size
     fill_block(home(input.value), code_.values_[input.value].dtype, element(*input.operand, layout.offset_of(start)));
     return {home(input.value), 0};
   }
-  // A plain conversion goes straight to its output.
-  const bool converts = code_.steps_.empty() && code_.inputs_.size() == 1 && code_.outputs_.size() == 1;
-  void* to = converts && code_.outputs_[0].operand->dtype == code_.values_[input.value].dtype
-                 ? in_memory(code_.outputs_[0], start, size)
-                 : nullptr;
+  void* to = code_.converts() ? in_memory(code_.outputs_[0], start, size) : nullptr;
   fetch(input, start, size, to != nullptr ? to : home(input.value));
   return {to != nullptr ? to : home(input.value), -1};
 }
