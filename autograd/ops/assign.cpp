@@ -48,7 +48,7 @@ Tensor apart_from(const Tensor& source, const Tensor& target) {
   return target.storage() == source.storage() ? source.detach().clone() : source;
 }
 
-void move_into(const Tensor& target, Tensor value) {
+void move_into(const Tensor& target, Tensor&& value) {
   const auto is_all_of_its_storage = [](const Tensor& x) {
     return x.device() == Device::cpu() && x.is_contiguous() && x.numel() == x.storage()->size;
   };

@@ -12,7 +12,7 @@ void begin_assign(const char* op, const Tensor& target);
 void check_holds(const char* op, DType dtype, Scalar value);
 
 // Like assign. But if nothing else can see `value`, the two exchange their memory, and no element is copied.
-void move_into(const Tensor& target, Tensor value);
+void move_into(const Tensor& target, Tensor&& value);
 
 // `source`, or a copy if it shares storage with the target. A plan drops the copy when writing in place is safe.
 Tensor apart_from(const Tensor& source, const Tensor& target);

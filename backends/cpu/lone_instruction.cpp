@@ -2,7 +2,7 @@
 // The interpreter would spend as long on starting each row and each few vectors as on the arithmetic.
 #include <heddle/backends/cpu/kernels.h>
 #include <heddle/backends/cpu/pool.h>
-#include <heddle/backends/cpu/simd/chain.h>
+#include <heddle/backends/cpu/simd/lone.h>
 
 #include <numeric>
 
@@ -22,7 +22,7 @@ struct Place {
 
 class Lone {
  public:
-  Lone(const Launch& launch, ChainLoops::Lone loop, std::vector<Place> places)
+  Lone(const Launch& launch, LoneLoop loop, std::vector<Place> places)
       : launch_(launch), loop_(loop), places_(std::move(places)), size_(launch.outputs[0].shape().numel()) {
     row_ = size_;
     for (const Place& place : places_)
@@ -75,7 +75,7 @@ class Lone {
   }
 
   const Launch& launch_;
-  ChainLoops::Lone loop_;
+  LoneLoop loop_;
   std::vector<Place> places_;
   int64_t size_, tasks_;
   int64_t row_, slab_;  // every tensor is evenly spaced within a row, and its rows are within a slab
@@ -87,7 +87,7 @@ Kernel lone_instruction(const Launch& launch) {
   const Program& program = *launch.program;
   const Instruction& last = program.code[program.outputs[0]];
   const bool copies = last.op == Op::input || last.op == Op::cast;
-  const ChainLoops::Lone loop = chain_loops().lone_loop_for(copies ? Op::input : last.op);
+  const LoneLoop loop = lone_loop_for(copies ? Op::input : last.op);
   const Operand& result = launch.outputs.front();
   if (loop == nullptr || launch.outputs.size() > 1 || program.can_fault() || last.dtype != DType::f32 ||
       result.dtype != DType::f32 || result.layout.strides.back() != 1)

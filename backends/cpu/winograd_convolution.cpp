@@ -3,6 +3,7 @@
 // the channels, and the results are collected again. A block of tiles goes through all three in the second cache.
 #include <heddle/backends/cpu/convolution.h>
 #include <heddle/backends/cpu/simd/instructions.h>
+#include <heddle/backends/cpu/simd/winograd.h>
 
 namespace heddle::cpu {
 namespace {
@@ -21,7 +22,7 @@ class Winograd {
         size_(static_cast<int>(conv.window.size[0])),
         side_(size_ + kWinogradTile - 1),
         points_(side_ * side_),
-        transforms_(size_ == 3 ? image_loops().winograd3 : image_loops().winograd5),
+        transforms_(winograd_loops(size_)),
         tiles_(conv.out.count * tiles_in(conv.out)),
         in_pitch_(round_up(conv.in.channels, kBlock)),
         filter_stride_(odd_lines(conv.depth * conv.pitch)),

@@ -100,16 +100,9 @@ class Fuser {
       : launches_(launches),
         buffers_(buffers),
         policy_(policy),
-        readers_(buffers.size()),
-        writers_(buffers.size()),
+        uses_(launches, buffers.size()),
         home_(launches.size()) {
     std::iota(home_.begin(), home_.end(), 0);
-    for (int i = 0; i < std::ssize(launches); ++i) {
-      for (const Operand& input : launches[i].inputs) {
-        if (input.buffer != Operand::kCounting) readers_[input.buffer].push_back(i);
-      }
-      for (const Operand& output : launches[i].outputs) writers_[output.buffer].push_back(i);
-    }
   }
 
   void run() {
@@ -135,8 +128,8 @@ class Fuser {
     const Launch& consumer = launches_[to];
     for (size_t slot = own_inputs(consumer); slot < consumer.inputs.size(); ++slot) {
       const int buffer = consumer.inputs[slot].buffer;
-      if (buffer == Operand::kCounting || !buffers_[buffer].fresh || writers_[buffer].size() != 1) continue;
-      const int from = home(writers_[buffer][0]);
+      if (buffer == Operand::kCounting || !buffers_[buffer].fresh || uses_.writers[buffer].size() != 1) continue;
+      const int from = home(uses_.writers[buffer][0]);
       if (from < to && can_join(launches_[from], consumer) && try_move(from, to)) return true;
     }
     return false;
@@ -150,7 +143,7 @@ class Fuser {
       if (!inputs_stay_valid(from, to) || !worth_moving(from, to)) return false;
       for (const Operand& output : producer.outputs) {
         bool read_later = false;
-        for (const int reader : readers_[output.buffer]) {
+        for (const int reader : uses_.readers[output.buffer]) {
           if (home(reader) > from && home(reader) < to) return false;
           read_later = read_later || reader > to;
         }
@@ -178,7 +171,7 @@ class Fuser {
       return false;
 
     for (const Operand& output : producer.outputs) {
-      if (!is_whole(output, buffers_) || writers_[output.buffer].size() != 1 || !buffers_[output.buffer].fresh)
+      if (!is_whole(output, buffers_) || uses_.writers[output.buffer].size() != 1 || !buffers_[output.buffer].fresh)
         return false;
       for (int slot = 0; slot < std::ssize(consumer.inputs); ++slot) {
         const Operand& input = consumer.inputs[slot];
@@ -205,7 +198,7 @@ class Fuser {
   bool inputs_stay_valid(int from, int to) const {
     return std::all_of(launches_[from].inputs.begin(), launches_[from].inputs.end(), [&](const Operand& input) {
       if (input.buffer == Operand::kCounting) return true;
-      const std::vector<int>& writers = writers_[input.buffer];
+      const std::vector<int>& writers = uses_.writers[input.buffer];
       const auto next = std::upper_bound(writers.begin(), writers.end(), from);
       return next == writers.end() || *next >= to;
     });
@@ -215,8 +208,8 @@ class Fuser {
   // where it saves a long read, and the map would not have joined a layer norm.
   bool holds_up_its_readers(const Launch& producer, const Launch& consumer) const {
     const auto from_norm = [&](const Operand& input) {
-      return input.buffer != Operand::kCounting && writers_[input.buffer].size() == 1 &&
-             std::holds_alternative<kind::LayerNorm>(launches_[writers_[input.buffer][0]].kind);
+      return input.buffer != Operand::kCounting && uses_.writers[input.buffer].size() == 1 &&
+             std::holds_alternative<kind::LayerNorm>(launches_[uses_.writers[input.buffer][0]].kind);
     };
     return policy_.shortens_chains && !is_map(consumer) && !is_product(consumer) &&
            (producer.outputs[0].shape().numel() < kLongRead ||
@@ -235,7 +228,7 @@ class Fuser {
   std::vector<Launch>& launches_;
   std::span<const Buffer> buffers_;
   const Policy& policy_;
-  std::vector<std::vector<int>> readers_, writers_;  // of each buffer, by their recorded places
+  const Uses uses_;  // by the places where the launches were recorded
   std::vector<int> home_;
 };
 

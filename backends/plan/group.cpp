@@ -33,19 +33,6 @@ bool converts(const Launch& launch, DType from, DType to) {
                      [&](const Instruction& step) { return moves(step) && (step.dtype == from || step.dtype == to); });
 }
 
-// Of each buffer, how many operands read it and write it.
-struct Uses {
-  Uses(std::span<const Launch> launches, size_t buffers) : reads(buffers), writes(buffers) {
-    for (const Launch& launch : launches) {
-      for (const Operand& input : launch.inputs) {
-        if (input.buffer != Operand::kCounting) ++reads[input.buffer];
-      }
-      for (const Operand& output : launch.outputs) ++writes[output.buffer];
-    }
-  }
-  std::vector<int> reads, writes;
-};
-
 // Where `result` would lie if it were written straight to the place that `copy` takes it to.
 std::optional<Operand> destination(const Operand& result, const Launch& copy, std::span<const Buffer> buffers) {
   Operand read = copy.inputs[0];
@@ -110,7 +97,7 @@ class Grouper {
   }
 
   bool is_only_passed_on(int buffer) const {
-    return plan_.buffers[buffer].temporary() && uses_.reads[buffer] == 1 && uses_.writes[buffer] == 1;
+    return plan_.buffers[buffer].temporary() && uses_.readers[buffer].size() == 1 && uses_.writers[buffer].size() == 1;
   }
 
   void take_producer(Place norm, const Operand& source) {
@@ -161,7 +148,7 @@ class Grouper {
     auto loss = gradient;
     while (loss != entries_.begin() && !mentions(loss->launch.outputs, stats.buffer)) --loss;
     const auto assigns = [](const Entry& entry) { return entry.launch.assigns(); };
-    if (!mentions(loss->launch.outputs, stats.buffer) || uses_.reads[stats.buffer] != 1 ||
+    if (!mentions(loss->launch.outputs, stats.buffer) || uses_.readers[stats.buffer].size() != 1 ||
         mentions(loss->launch.outputs, gradient->launch.inputs[4].buffer) || std::any_of(loss, gradient, assigns) ||
         !can_pass(loss->launch, std::next(loss), gradient))
       return;
@@ -180,7 +167,7 @@ class Grouper {
       const Launch& launch = entry->launch;
       for (const Operand& output : launch.outputs) written[output.buffer] = 1;
       if (!is_free_map(entry) || !converts(launch, DType::f32, DType::bf16) || written[launch.inputs[0].buffer] != 0 ||
-          uses_.writes[launch.outputs[0].buffer] != 1)
+          uses_.writers[launch.outputs[0].buffer].size() != 1)
         continue;
       if (room > 0) {
         entries_.splice(std::next(last), entries_, entry);
@@ -215,7 +202,7 @@ void drop_copies(std::vector<Launch>& launches, std::span<const Buffer> buffers)
     const int buffer = launch.inputs.size() == 1 ? launch.inputs[0].buffer : Operand::kCounting;
     // The target must lie untouched in between. A slice's gradient, say, is copied over zeros.
     if (buffer != Operand::kCounting && results[buffer].operand != nullptr && !buffers[buffer].held &&
-        uses.reads[buffer] == 1 && uses.writes[buffer] == 1 &&
+        uses.readers[buffer].size() == 1 && uses.writers[buffer].size() == 1 &&
         converts(launch, launch.inputs[0].dtype, launch.inputs[0].dtype) &&
         last_use[launch.outputs[0].buffer] <= results[buffer].launch) {
       if (const std::optional<Operand> place = destination(*results[buffer].operand, launch, buffers)) {
@@ -240,7 +227,7 @@ void join_log_softmax(std::vector<Launch>& launches, std::span<const Buffer> buf
     if (softmax->kind != Kind(kind::Softmax{kind::Pass::forward, true})) continue;
     // The loss, its gradient and the softmax's gradient must be all that read the log-probabilities.
     const Operand y = softmax->outputs[0];
-    if (buffers[y.buffer].held || uses.reads[y.buffer] != 3) continue;
+    if (buffers[y.buffer].held || uses.readers[y.buffer].size() != 3) continue;
     const auto loss = reader(softmax, y, 0);
     const auto takes_rows = [&](auto launch) {
       const auto* own = launch != launches.end() ? std::get_if<kind::CrossEntropy>(&launch->kind) : nullptr;
@@ -257,7 +244,7 @@ void join_log_softmax(std::vector<Launch>& launches, std::span<const Buffer> buf
     const auto last = reader(gradient, dy, 1);
     const auto writes_x = [&](const Launch& launch) { return mentions(launch.outputs, softmax->inputs[0].buffer); };
     if (last == launches.end() || last->kind != Kind(kind::Softmax{kind::Pass::input_gradient, true}) ||
-        last->inputs[0].buffer != y.buffer || buffers[dy.buffer].held || uses.reads[dy.buffer] != 1 ||
+        last->inputs[0].buffer != y.buffer || buffers[dy.buffer].held || uses.readers[dy.buffer].size() != 1 ||
         std::any_of(softmax, gradient, writes_x))
       continue;
     for (const auto launch : {loss, gradient}) {

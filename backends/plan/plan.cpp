@@ -39,6 +39,15 @@ void drop_outputs(Launch& launch, const std::vector<char>& needed) {
 
 }  // namespace
 
+Uses::Uses(std::span<const Launch> launches, size_t buffers) : readers(buffers), writers(buffers) {
+  for (int i = 0; i < std::ssize(launches); ++i) {
+    for (const Operand& input : launches[i].inputs) {
+      if (input.buffer != Operand::kCounting) readers[input.buffer].push_back(i);
+    }
+    for (const Operand& output : launches[i].outputs) writers[output.buffer].push_back(i);
+  }
+}
+
 bool is_whole(const Operand& operand, std::span<const Buffer> buffers) {
   return operand.buffer != Operand::kCounting && operand.layout.is_contiguous() &&
          operand.shape().numel() * size_of(operand.dtype) == buffers[operand.buffer].bytes;

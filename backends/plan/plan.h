@@ -54,6 +54,12 @@ void group(Plan& plan);
 // Lets temporaries whose lives do not overlap share memory.
 void place_temporaries(Plan& plan, const Policy& policy);
 
+// The launches that read and that write each buffer, by their places in the list, once for each operand.
+struct Uses {
+  Uses(std::span<const Launch> launches, size_t buffers);
+  std::vector<std::vector<int>> readers, writers;
+};
+
 // Whether an operand is the whole of its buffer, in the order of memory. Its offset is then always 0.
 bool is_whole(const Operand& operand, std::span<const Buffer> buffers);
 // How many of a launch's inputs belong to its kind. Its program reads the rest.

@@ -12,14 +12,7 @@ constexpr int64_t kLargeBytes = 256 << 10;
 
 class Recomputer {
  public:
-  explicit Recomputer(Plan& plan) : plan_(plan), readers_(plan.buffers.size()), writers_(plan.buffers.size()) {
-    for (int i = 0; i < std::ssize(plan.launches); ++i) {
-      for (const Operand& input : plan.launches[i].inputs) {
-        if (input.buffer != Operand::kCounting) readers_[input.buffer].push_back(i);
-      }
-      for (const Operand& output : plan.launches[i].outputs) ++writers_[output.buffer];
-    }
-  }
+  explicit Recomputer(Plan& plan) : plan_(plan), uses_(plan.launches, plan.buffers.size()) {}
 
   void run() {
     std::vector<Launch> launches;
@@ -35,19 +28,19 @@ class Recomputer {
  private:
   // Temporaries that this pass has made do not count.
   bool is_written_once(int buffer) const {
-    return buffer < std::ssize(writers_) && plan_.buffers[buffer].temporary() && writers_[buffer] == 1;
+    return buffer < std::ssize(uses_.writers) && plan_.buffers[buffer].temporary() && uses_.writers[buffer].size() == 1;
   }
 
   void consider(const Launch& map) {
     if (map.kind != Kind(kind::Map{}) || map.outputs.size() != 1 || map.program->can_fault()) return;
     const int result = map.outputs[0].buffer;
     if (!is_written_once(result) || plan_.buffers[result].bytes < kLargeBytes) return;
-    std::vector<int>& readers = readers_[result];
+    std::vector<int>& readers = uses_.readers[result];
     const auto gap = std::ranges::adjacent_find(readers, [](int early, int late) { return late - early > kFar; });
     if (gap == readers.end()) return;
     const auto waits_anyway = [&](const Operand& input) {
       return input.buffer == Operand::kCounting ||
-             (is_written_once(input.buffer) && readers_[input.buffer].back() >= gap[1]);
+             (is_written_once(input.buffer) && uses_.readers[input.buffer].back() >= gap[1]);
     };
     if (!std::ranges::all_of(map.inputs, waits_anyway)) return;
 
@@ -61,8 +54,7 @@ class Recomputer {
   }
 
   Plan& plan_;
-  std::vector<std::vector<int>> readers_;
-  std::vector<int> writers_;
+  Uses uses_;
   std::multimap<int, Launch> again_;  // and the launches that they go before
 };
 

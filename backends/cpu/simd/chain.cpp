@@ -5,108 +5,14 @@
 #define HWY_TARGET_INCLUDE "heddle/backends/cpu/simd/chain.cpp"
 #include <hwy/foreach_target.h>
 // After foreach_target.h, which includes this file again for each instruction set.
-#include <heddle/backends/cpu/simd/vector-inl.h>
+#include <heddle/backends/cpu/simd/arithmetic-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace heddle::cpu::HWY_NAMESPACE {
 namespace {
 
-using Mask = hn::Mask<Floats>;
 constexpr int kVectors = 8;
 constexpr int kElements = kVectors * kLanes;
-
-// Highway's functions hold on a range. Lanes outside it are rare, and go to the C library one by one.
-template <class Exact>
-HWY_INLINE Vector patched(Vector y, Mask in_range, Vector a, Vector b, Exact exact) {
-  if (HWY_LIKELY(hn::AllTrue(kFloats, in_range))) return y;
-  float lanes[3][kLanes];
-  store(a, lanes[0]);
-  store(b, lanes[1]);
-  for (int i = 0; i < kLanes; ++i) lanes[2][i] = exact(lanes[0][i], lanes[1][i]);
-  return hn::IfThenElse(in_range, y, load(lanes[2]));
-}
-
-HWY_INLINE Mask between(float low, Vector x, float high) {
-  return hn::And(hn::Ge(x, splat(low)), hn::Le(x, splat(high)));
-}
-HWY_INLINE Vector truth(Mask mask) { return hn::IfThenElseZero(mask, splat(1)); }
-
-HWY_INLINE Vector logistic(Vector x) {
-  const Vector small = exp_of_negative(hn::Neg(hn::Abs(x)));
-  return hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)) / (splat(1) + small);
-}
-
-// A minimax fit of erf(x) / x as a ratio of polynomials in x², good to 3 ulps. Past kLimit it rounds to 1.
-HWY_INLINE Vector error_function(Vector x) {
-  constexpr float kLimit = 3.92F;
-  constexpr float kAbove[] = {2.05008655e-6F, 2.84883456e-4F, 0.00376563892F, 0.0527487919F, 0.190406948F, 1.12837911F};
-  constexpr float kBelow[] = {3.80917445e-5F, 0.00116254122F, 0.0149692604F, 0.114109315F, 0.502076507F, 1};
-  const Vector y = x * polynomial(x * x, kAbove) / polynomial(x * x, kBelow);
-  const Mask flat = hn::Or(hn::Gt(hn::Abs(x), splat(kLimit)), hn::Gt(hn::Abs(y), splat(1)));
-  return hn::IfThenElse(flat, hn::CopySign(splat(1), x), y);
-}
-
-// By squaring for the whole part of the exponent, since exp(b log a) alone loses a digit for each tenfold in b log a.
-HWY_INLINE Vector power(Vector a, Vector b) {
-  const Vector whole = hn::Round(b);
-  const Vector size = hn::Abs(a);
-  const Mask real = hn::Or(hn::Gt(a, splat(0)), hn::Eq(whole, b));
-  Vector y = splat(1);
-  Vector square = a;
-  Vector bits = hn::Abs(whole);
-  for (int bit = 0; bit < 3; ++bit, square *= square) {
-    const Vector half = hn::Floor(bits * splat(0.5F));
-    y = hn::IfThenElse(hn::Eq(half + half, bits), y, y * square);
-    bits = half;
-  }
-  y = hn::IfThenElse(hn::Lt(whole, splat(0)), splat(1) / y, y) * hn::Exp(kFloats, (b - whole) * hn::Log(kFloats, size));
-  const Mask in_range = hn::And(hn::And(real, between(-7, whole, 7)), between(2e-5F, size, 5e4F));
-  return patched(y, in_range, a, b, [](float x, float e) { return std::pow(x, e); });
-}
-
-template <Op op>
-HWY_INLINE Vector on_floats(Vector a, Vector b, Vector c) {
-  switch (op) {
-    case Op::neg: return hn::Neg(a);
-    case Op::abs: return hn::Abs(a);
-    case Op::floor: return hn::CopySign(hn::Floor(a), a);
-    case Op::ceil: return hn::CopySign(hn::Ceil(a), a);
-    case Op::round:  // Highway's one-lane Round adds a half, which rounds twice
-      return patched(hn::Round(a), hn::FirstN(kFloats, kLanes > 1 ? kLanes : 0), a, a,
-                     [](float x, float) { return std::nearbyint(x); });
-    case Op::sqrt: return hn::Sqrt(a);
-    case Op::exp: return exponential(a);
-    case Op::expm1:
-      return patched(hn::CopySign(hn::Expm1(kFloats, a), a), hn::Le(a, splat(88)), a, a,
-                     [](float x, float) { return std::expm1(x); });
-    case Op::log:
-      return patched(hn::Log(kFloats, a), between(2e-38F, a, 3e38F), a, a, [](float x, float) { return std::log(x); });
-    case Op::log1p:
-      return patched(hn::Log1p(kFloats, a), between(-0.999F, a, 1e30F), a, a,
-                     [](float x, float) { return std::log1p(x); });
-    case Op::sin:
-      return patched(hn::IfThenElse(hn::Eq(a, splat(0)), a, hn::Sin(kFloats, a)), between(-1000, a, 1000), a, a,
-                     [](float x, float) { return std::sin(x); });
-    case Op::cos:
-      return patched(hn::Cos(kFloats, a), between(-1000, a, 1000), a, a, [](float x, float) { return std::cos(x); });
-    case Op::tanh: return hn::IfThenElse(hn::IsNaN(a), a, hn::Tanh(kFloats, a));
-    case Op::sigmoid: return logistic(a);
-    case Op::erf: return error_function(a);
-    case Op::add: return a + b;
-    case Op::sub: return a - b;
-    case Op::mul: return a * b;
-    case Op::div: return a / b;
-    case Op::pow: return power(a, b);
-    case Op::min: return minimum(a, b);
-    case Op::max: return maximum(a, b);
-    case Op::less: return truth(hn::Lt(a, b));
-    case Op::less_equal: return truth(hn::Le(a, b));
-    case Op::equal: return truth(hn::Eq(a, b));
-    case Op::fma: return hn::MulAdd(a, b, c);
-    case Op::where: return hn::IfThenElse(hn::Eq(a, splat(0)), c, b);
-    default: return a;
-  }
-}
 
 // The other operands give their k-th vector when called.
 template <Op op, int Vectors, class X, class Y>
@@ -215,61 +121,8 @@ void fill(float* block, float value) {
   HEDDLE_UNROLL for (int i = 0; i < kHeld; i += kLanes) store(splat(value), block + i);
 }
 
-// Bit k of `Spread` is set if operand k is.
-template <Op op, unsigned Spread>
-void run_lone(const Plane* planes, int64_t rows, int64_t columns) {
-  constexpr int kOperands = operand_count(op);
-  Plane at[kOperands + 1];
-  std::copy_n(planes, kOperands + 1, at);
-  for (; rows > 0; --rows) {
-    Vector same[kOperands];
-    HEDDLE_UNROLL for (int k = 0; k < kOperands; ++k) same[k] = splat(*at[k + 1].data);
-    for_vectors(columns, [&](int64_t j, int64_t n) HEDDLE_INLINE {
-      const auto operand = [&](int k) HEDDLE_INLINE {
-        return (Spread >> k & 1U) != 0 ? same[k] : load(at[k + 1].data + j, n);
-      };
-      store(on_floats<op>(operand(0), operand(kOperands / 2), operand(kOperands - 1)), at[0].data + j, n);
-    });
-    HEDDLE_UNROLL for (Plane& plane : at) plane.data += plane.pitch;
-  }
-}
-
-template <Op op>
-void lone(const Plane* planes, int64_t rows, int64_t columns) {
-  static constexpr auto kLoops = []<unsigned... Spread>(std::integer_sequence<unsigned, Spread...>) {
-    return std::array{run_lone<op, Spread>...};
-  }
-  (std::make_integer_sequence<unsigned, 1U << operand_count(op)>());
-  unsigned spread = 0;
-  for (int k = 0; k < operand_count(op); ++k) spread |= planes[k + 1].step == 0 ? 1U << k : 0;
-  kLoops[spread](planes, rows, columns);
-}
-
-void lone_copy(const Plane* planes, int64_t rows, int64_t columns) {
-  const Plane to = planes[0];
-  const Plane from = planes[1];
-  for (int64_t i = 0; i < rows; ++i)
-    copy_floats(from.data + i * from.pitch, from.step, to.data + i * to.pitch, columns);
-}
-
-ChainLoops::Lone lone_loop_for(Op op) {
-  switch (op) {
-    case Op::input: return lone_copy;
-    case Op::neg: return lone<Op::neg>;
-    case Op::abs: return lone<Op::abs>;
-    case Op::max: return lone<Op::max>;
-    case Op::add: return lone<Op::add>;
-    case Op::sub: return lone<Op::sub>;
-    case Op::mul: return lone<Op::mul>;
-    case Op::div: return lone<Op::div>;
-    case Op::fma: return lone<Op::fma>;
-    case Op::where: return lone<Op::where>;
-    default: return nullptr;
-  }
-}
-
 const ChainLoops* loops() {
-  static constexpr ChainLoops kLoops{run_chain, fill, lone_loop_for};
+  static constexpr ChainLoops kLoops{run_chain, fill};
   return &kLoops;
 }
 

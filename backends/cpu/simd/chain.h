@@ -21,20 +21,11 @@ struct Link {
   int prefetch = -1;
 };
 
-// Element (i, j) is at data[i pitch + j step]. A step is 0 or 1, or in a copy also -1.
-struct Plane {
-  float* data;
-  int64_t pitch, step;
-};
-
 struct ChainLoops {
   // It touches nothing past `size`, except that a source with a mask of 0 has room for kHeld elements.
   void (*run)(std::span<const Link> chain, const Source* sources, int64_t size, int64_t prefetch_ahead);
   // Writes kHeld copies.
   void (*fill)(float* block, float value);
-  // A lone instruction needs no interpreting. The result is plane 0, and the operands follow. Null for most ops.
-  using Lone = void (*)(const Plane* planes, int64_t rows, int64_t columns);
-  Lone (*lone_loop_for)(Op op);
 };
 
 const ChainLoops& chain_loops();

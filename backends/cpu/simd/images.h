@@ -1,5 +1,4 @@
-// Loops over channels-last images, whose vectors run along the channels: pooling, depthwise filters, and
-// Winograd's transforms.
+// Loops over channels-last images, whose vectors run along the channels: pooling, and depthwise filters.
 #pragma once
 
 #include <heddle/tensor/kinds.h>
@@ -16,27 +15,7 @@ struct Images {
   int64_t count, channels, height, width;
 };
 
-// A square of pixels. Pixel (y, x) starts at data[origin + y row + x column], and exists only inside the bounds.
-struct Patch {
-  float* data;
-  int64_t origin, row, column;
-  int top, bottom, left, right;
-};
-
-constexpr int kWinogradTile = 4;  // outputs a side
-
-// The transforms for one size of filter, r, between a patch and (r + 3)² points that are `stride` apart.
-// A point holds the channels, padded to whole vectors.
-struct WinogradLoops {
-  using Spread = void (*)(const Patch& patch, int64_t channels, float* points, int64_t stride);
-  using Collect = void (*)(const float* points, int64_t stride, int64_t channels, const float* bias,
-                           const Patch& patch);
-  Spread spread_input, spread_filter, spread_output;
-  Collect collect_output, collect_filter;
-};
-
 struct ImageLoops {
-  WinogradLoops winograd3, winograd5;
   // One row of a depthwise 3×3 convolution, from the same row of x. Each tap's channels are `tap_step` after the
   // last's.
   void (*depthwise)(const Images& in, int64_t row, const float* x, const float* taps, int64_t tap_step,
