@@ -45,6 +45,8 @@ if(BUILD_SHARED_LIBS)
 endif()
 
 add_library(heddle ${sources} $<TARGET_OBJECTS:heddle_cold>)
+# Recording copies small records just after it fills them in. A wide load of those would wait for the narrow stores.
+target_compile_options(heddle PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-tree-slp-vectorize>)
 add_library(heddle::heddle ALIAS heddle)
 set_target_properties(heddle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 foreach(target heddle heddle_cold)
@@ -77,5 +79,5 @@ target_link_libraries(heddle PRIVATE -Wl,--push-state,--as-needed ${libraries} -
 # The loops are compiled for AVX-512, AVX2, SSE4, NEON and plain C++. Scalable vectors cannot be kept in arrays, and
 # the further x86 targets add nothing for floats. Only an fma that the source spells out may round once.
 file(GLOB simd_sources backends/cpu/simd/*.cpp)
-set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math"
+set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math;-ftree-slp-vectorize"
                             COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

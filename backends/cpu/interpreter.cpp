@@ -13,7 +13,7 @@ constexpr int64_t kLine = 64;               // bytes
 constexpr int64_t kBeyondCache = 64 << 10;  // elements
 constexpr int64_t kShortRow = 512;          // which is quicker to copy than to give a tile of its own
 constexpr int64_t kWidestBand = 8 << 10;
-constexpr size_t kLongChain = 3;
+constexpr int64_t kLongChain = 6;  // its cost
 
 bool is_native(const Operand& operand) {
   return operand.buffer != Operand::kCounting && operand.dtype == register_dtype(operand.dtype) &&
@@ -298,7 +298,7 @@ void Interpreter::add_prefetches() {
   }
   const auto step = std::ranges::max_element(steps_, {}, [](const Step& own) { return own.chain.size(); });
   if (step == steps_.end() || step->chain.empty()) return;
-  if (steps_.size() == 1 && result_ < 0 && step->chain.size() < kLongChain) return;
+  if (steps_.size() == 1 && result_ < 0 && cost_ < kLongChain) return;
   std::vector<Link>& chain = step->chain;
   if (chain.size() < streams.size()) chain.insert(chain.begin(), streams.size() - chain.size(), Link{});
   for (size_t k = 0; k < streams.size(); ++k) chain[k * chain.size() / streams.size()].prefetch = streams[k]->value;

@@ -45,6 +45,7 @@ class Lone {
   }
 
   void operator()(const Frame& frame) const {
+    if (tasks_ == 1 && row_ == size_) return run(frame, 0, 1, size_);
     parallel_ranges(ceil_div(size_, kPiece), tasks_, [&](int64_t first, int64_t last) {
       const int64_t end = std::min(last * kPiece, size_);
       for (int64_t at = first * kPiece; at < end;) {

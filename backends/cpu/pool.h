@@ -31,6 +31,7 @@ void parallel(int64_t tasks, const Body& body) {
 template <class Body>
 void parallel_ranges(int64_t count, int64_t tasks, const Body& body) {
   tasks = std::min(tasks, count);
+  if (tasks == 1) return body(0, count);
   parallel(tasks, [&](int64_t task) { body(count * task / tasks, count * (task + 1) / tasks); });
 }
 
