@@ -12,7 +12,9 @@ Kernel prepare(const kind::Pool& pool, const Launch& launch) {
   const Images in((forward ? launch.inputs : launch.outputs)[0].shape());
   const Images out((forward ? launch.outputs : launch.inputs)[0].shape());
   const int64_t taps = pool.window.size[0] * pool.window.size[1];
-  const int64_t tasks = tasks_for(in.count * std::max(in.size(), out.pixels() * round_up(out.channels, 16) * taps / 6));
+  const int64_t work = out.pixels() * round_up(out.channels, 16) * taps / 6;
+  // A small input is best read on the cores that wrote it. But the division that follows a small sum is on one core.
+  const int64_t tasks = tasks_for(in.count * (pool.max ? std::max(in.size(), work) : work));
   const ImageLoops& loops = image_loops();
   if (forward) {
     return [=, &launch, &loops](const Frame& frame) {
