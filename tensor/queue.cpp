@@ -215,7 +215,7 @@ class Queue {
     for (const auto& storage : storages_) storage->pending.store(nullptr, std::memory_order_release);
     storages_.clear();
     buffers_.clear();
-
+    addresses_.clear();
     offsets_.clear();
     scalars_.clear();
     size_ = 0;

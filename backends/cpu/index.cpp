@@ -6,7 +6,6 @@
 
 #include <cmath>
 #include <cstring>
-#include <tuple>
 
 namespace heddle::cpu {
 namespace {
@@ -14,7 +13,7 @@ namespace {
 // Calls take(i, index[i]) up to the first bad index, and returns where that is.
 template <class Take>
 [[gnu::noinline]] int64_t take_dense(const int64_t* index, int64_t i, int64_t end, int64_t limit, const Take take) {
-  for (; i < end && static_cast<std::uint64_t>(index[i]) < static_cast<std::uint64_t>(limit); ++i) take(i, index[i]);
+  for (; i < end && is_under(index[i], limit); ++i) take(i, index[i]);
   return i;
 }
 

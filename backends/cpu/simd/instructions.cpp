@@ -186,10 +186,6 @@ void count_tile(int64_t first, const Layout& layout, int64_t start, int64_t size
   });
 }
 
-HWY_INLINE bool is_under(int64_t index, int64_t limit) {
-  return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(limit);
-}
-
 // Whether a block of indices counts up by one, as those of a relative position do. It then moves as vectors.
 HWY_INLINE bool counts_up(const int64_t* index, int64_t left, int64_t limit) {
   if (left < kBlock || !is_under(index[0], std::max<int64_t>(limit - kBlock + 1, 0)) ||

@@ -13,6 +13,11 @@ constexpr int kBlock = 16;
 // Registers hold f32, i64 or f64. A bool is an f32 that is 0 or 1, so that masks are as wide as what they select.
 constexpr DType register_dtype(DType dtype) { return dtype == DType::boolean ? DType::f32 : widened(dtype); }
 
+// Whether 0 <= index < limit, in one comparison.
+constexpr bool is_under(int64_t index, int64_t limit) {
+  return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(limit);
+}
+
 // Rows of this many elements are summed strictly in order, so the bits are the same however many come at once.
 constexpr int kLongRow = 256;
 
